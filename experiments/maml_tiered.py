@@ -1,0 +1,18 @@
+"""MAML on tieredImageNet, 5-way 1-shot, with the miniImageNet recipe of Finn et al. (2017). Transductive.
+
+    python launch.py --config=experiments/maml_tiered.py --data_dir=DIR
+
+For 5-shot, add --config.train.shots=5 --config.eval.shots=5. The decoded images take 16.5 GB of
+the cache, and stream from there through tf.data.
+"""
+
+from ml_collections import ConfigDict
+
+import fsl_jax
+
+
+def get_config() -> ConfigDict:
+    config = fsl_jax.load_config("maml_cifar_fs")
+    config.data.update(name="tiered_imagenet", image_size=84)
+    config.resources.feeder = "stream"
+    return config

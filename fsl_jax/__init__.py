@@ -1,0 +1,32 @@
+"""Learning from few labels in JAX. Only the names in `__all__` are public."""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `fsl-jax --help` does not wait for JAX.
+_HOMES = {
+    "run": "protocols",
+    "Results": "reports.results",
+    "load_config": "config.loading",
+    "default_config": "config.defaults",
+    "UserError": "errors",
+    "Learner": "learners.base",
+    "Support": "learners.base",
+    "Queries": "learners.base",
+    "feature_learner": "learners.base",
+    "Backbone": "backbones.layers",
+    "ConvNorm": "backbones.layers",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fsl_jax' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"fsl_jax.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

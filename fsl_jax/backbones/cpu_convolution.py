@@ -1,0 +1,169 @@
+"""A convolution and its two gradients as matrix products, for XLA's CPU backend.
+
+XLA's CPU matrix product is about twice as fast as its convolution, and a convolution's gradient
+inside a loop is 20 to 40 times slower still. Large 3x3 convolutions use Winograd's F(4x4, 3x3)
+(Lavin and Gray, 2016), which needs a quarter of the multiplications; the rest multiply patches.
+
+Images are [n, height, width, channels] and kernels [size, size, inputs, outputs].
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fsl_jax.backbones.fusion import unfused
+
+_TILE = 4  # Outputs along the side of a Winograd tile, which reads `_TILE + 2` inputs.
+
+
+class Geometry(NamedTuple):
+    """All that is static in a convolution: the input's sides, the kernel's side and the stride."""
+
+    height: int
+    width: int
+    size: int
+    stride: int
+
+    @property
+    def padding(self) -> int:
+        return (self.size - 1) // 2
+
+    @property
+    def output(self) -> tuple[int, int]:
+        rows, columns = (
+            (side + 2 * self.padding - self.size) // self.stride + 1
+            for side in (self.height, self.width)
+        )
+        return rows, columns
+
+
+def forward(images: Array, kernel: Array, geometry: Geometry) -> Array:
+    if _winograd_pays(len(images), kernel.shape[2:], geometry):
+        products = _input_tiles(images) @ _transform(_KERNEL, lax.collapse(kernel, 0, 2))
+        return _untile(_transform(_OUTPUT, products), geometry)
+    outputs = patches(images, geometry) @ lax.collapse(kernel, 0, 3)
+    return outputs.reshape(len(images), *geometry.output, -1)
+
+
+def image_gradient(cotangent: Array, kernel: Array, geometry: Geometry) -> Array:
+    height, width, size, stride = geometry
+    if stride == 1 and size % 2:
+        return forward(cotangent, kernel[::-1, ::-1].swapaxes(2, 3), geometry)
+    # Each of the stride**2 interleaved grids of input pixels is a small dense convolution.
+    taps = -(-size // stride)
+    extra = taps * stride - size
+    kernel = jnp.pad(kernel, ((0, extra), (0, extra), (0, 0), (0, 0)))
+    inputs, outputs = kernel.shape[2:]
+    kernel = kernel.reshape(taps, stride, taps, stride, inputs, outputs)[::-1, :, ::-1]
+    kernel = unfused(lambda kernel: kernel.transpose(0, 2, 5, 1, 3, 4), kernel)
+    rows, columns = (-(-(side + geometry.padding) // stride) for side in (height, width))
+    windows = _windows(cotangent, taps, 1, taps - 1, (rows, columns))
+    grids = windows @ kernel.reshape(taps * taps * outputs, -1)
+    grids = grids.reshape(-1, rows, columns, stride, stride * inputs)
+    padded = unfused(lambda grids: grids.swapaxes(2, 3), grids)
+    padded = padded.reshape(-1, rows * stride, columns * stride, inputs)
+    return padded[:, geometry.padding :, geometry.padding :][:, :height, :width]
+
+
+def kernel_gradient(images: Array, cotangent: Array, geometry: Geometry) -> Array:
+    count, inputs, outputs = len(images), images.shape[-1], cotangent.shape[-1]
+    if _winograd_pays(count, (inputs, outputs), geometry):
+        # Images and cotangent swap roles, which mirrors the kernel, so that XLA can share the
+        # cotangent's tiles with `image_gradient`.
+        products = _transform(_OUTPUT.T, _transposed(_tile(images))) @ _input_tiles(cotangent)
+        return _transform(_KERNEL.T, products).reshape(3, 3, inputs, outputs)[::-1, ::-1]
+    rows = patches(images, geometry)
+    # The left operand has to be transposed, so it is the narrower one.
+    if rows.shape[1] < outputs < len(rows) // count * 4:
+        by_image = _transposed(rows.reshape(count, -1, rows.shape[1]))
+        gradient = (by_image @ lax.collapse(cotangent, 1, 3)).sum(0)
+    else:
+        gradient = _transposed(_transposed(lax.collapse(cotangent, 0, 3)) @ rows)
+    return gradient.reshape(geometry.size, geometry.size, inputs, outputs)
+
+
+def patches(images: Array, geometry: Geometry) -> Array:
+    """What each output pixel sees: [n * output pixels, size * size * channels]."""
+    return _windows(images, geometry.size, geometry.stride, geometry.padding, geometry.output)
+
+
+def _winograd_pays(count: int, channels: tuple[int, ...], geometry: Geometry) -> bool:
+    """Whether enough full tiles share the cost of transforming the kernel."""
+    tiles = count * (geometry.height // _TILE) * (geometry.width // _TILE)
+    dense_3x3 = (geometry.size, geometry.stride) == (3, 1)
+    return dense_3x3 and min(channels) >= 16 and tiles >= 32
+
+
+def _winograd_matrices() -> list[np.ndarray]:
+    """Toom-Cook's input, kernel and output transforms, on flattened square tiles."""
+    points = [0, 2 / 3, -2 / 3, 3 / 2, -3 / 2]  # Near 1 in size, to keep rounding errors small.
+
+    def powers(count: int) -> np.ndarray:
+        return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
+
+    one_axis = np.linalg.inv(powers(_TILE + 2)).T, powers(3), powers(_TILE).T
+    return [np.kron(matrix, matrix) for matrix in one_axis]
+
+
+_INPUT, _KERNEL, _OUTPUT = _winograd_matrices()
+
+
+def _transform(matrix: np.ndarray, stack: Array) -> Array:
+    return jnp.tensordot(jnp.asarray(matrix, stack.dtype), stack, axes=1)
+
+
+def _transposed(matrices: Array) -> Array:
+    return unfused(jnp.matrix_transpose, matrices)
+
+
+def _take(array: Array, index: Array) -> Array:
+    """Rows of `array`, counted over all its leading axes; zeros where the index is negative."""
+
+    def take(rows: Array, index: Array) -> Array:
+        taken = rows.at[index].get(mode="clip", wrap_negative_indices=False)
+        return jnp.where(index[:, None] < 0, 0, taken)
+
+    rows = array.reshape(-1, array.shape[-1])
+    return unfused(take, rows, index.reshape(-1)).reshape(*index.shape, -1)
+
+
+def _window_index(
+    shape: tuple[int, ...], size: int, stride: int, before: int, grid: tuple[int, int]
+) -> Array:
+    """Pixel numbers of square windows on a grid, [windows, size * size]; -1 is off the image."""
+    count, height, width, _ = shape
+    corners = np.indices(grid).reshape(2, -1, 1) * stride - before
+    y, x = corners + np.indices((size, size)).reshape(2, 1, -1)
+    inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+    starts = jnp.arange(count)[:, None, None] * height * width
+    return jnp.where(inside, starts + (y * width + x), -1).reshape(-1, size * size)
+
+
+def _windows(images: Array, size: int, stride: int, before: int, grid: tuple[int, int]) -> Array:
+    """Square windows on a grid, one a row: [windows, size * size * channels]."""
+    index = _window_index(images.shape, size, stride, before, grid)
+    return _take(images, index).reshape(len(index), -1)
+
+
+def _tile_grid(height: int, width: int) -> tuple[int, int]:
+    return -(-height // _TILE), -(-width // _TILE)
+
+
+def _tile(images: Array, margin: int = 0) -> Array:
+    """4x4 tiles with a margin all round: [pixels of a tile, tiles, channels]."""
+    grid = _tile_grid(*images.shape[1:3])
+    return _take(images, _window_index(images.shape, _TILE + 2 * margin, _TILE, margin, grid).T)
+
+
+def _input_tiles(images: Array) -> Array:
+    return _transform(_INPUT, _tile(images, margin=1))
+
+
+def _untile(tiles: Array, geometry: Geometry) -> Array:
+    rows, columns = _tile_grid(geometry.height, geometry.width)
+    (row, column), (y, x) = np.divmod(np.indices((geometry.height, geometry.width)), _TILE)
+    first_image = (y * _TILE + x) * tiles.shape[1] + row * columns + column
+    starts = jnp.arange(0, tiles.shape[1], rows * columns)[:, None, None]
+    return _take(tiles, starts + first_image)

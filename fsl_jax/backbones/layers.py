@@ -1,0 +1,105 @@
+"""The layers that backbones share.
+
+Every layer takes a `batch_mask`. None normalises with running statistics, so each image is treated
+alone. A boolean [n] normalises all n images with the statistics of the marked ones, and updates
+the running statistics if the collection `batch_stats` is mutable.
+"""
+
+import functools
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from fsl_jax.backbones.convolution import convolve
+from fsl_jax.backbones.fusion import computed_once
+from fsl_jax.backbones.pooling import first_layer_moments, max_pool_2x2, pooled_first_layer
+
+_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+_MOMENTUM = 0.9  # PyTorch's 0.1.
+_EPSILON = 1e-5
+_he_normal = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
+
+
+class Backbone(nn.Module):
+    """A feature extractor in two parts, so that a frozen trunk is computed once per image.
+
+    Subclasses keep the last block's variables in a submodule named `last_block`.
+    """
+
+    def __call__(self, images: Array, batch_mask: Array | None = None) -> Array:
+        """Maps images in [0, 1], [n, height, width, channels], to features [n, d]."""
+        return self.top(self.trunk(images, batch_mask), batch_mask)
+
+    def trunk(self, images: Array, batch_mask: Array | None = None) -> Array:
+        """The feature maps that enter the last block."""
+        raise NotImplementedError
+
+    def top(self, maps: Array, batch_mask: Array | None = None) -> Array:
+        """The last block and the pooling after it."""
+        raise NotImplementedError
+
+
+def standardise(images: Array) -> Array:
+    """Centres colour images. Grey ones stay as they are, so that padding is their background."""
+    if images.shape[-1] != 3:
+        return images
+    return (images - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+
+
+class ConvNorm(nn.Module):
+    """A convolution without bias, BatchNorm, and optionally 2x2 max-pooling.
+
+    BatchNorm follows PyTorch's, down to the unbiased running variance. Pooling is done before
+    normalising, on a quarter of the values: the two commute once the sign of BatchNorm's scale
+    has been moved into the kernel.
+    """
+
+    channels: int
+    size: int = 3
+    stride: int = 1
+    pool: bool = False
+
+    @nn.compact
+    def __call__(self, maps: Array, batch_mask: Array | None) -> Array:
+        shape = (self.size, self.size, maps.shape[-1], self.channels)
+        kernel = self.param("kernel", _he_normal, shape)
+        scale = self.param("scale", nn.initializers.ones, self.channels)
+        bias = self.param("bias", nn.initializers.zeros, self.channels)
+        running_mean = self.variable("batch_stats", "mean", jnp.zeros, self.channels)
+        running_variance = self.variable("batch_stats", "variance", jnp.ones, self.channels)
+
+        sign = jnp.where(scale < 0, -1.0, 1.0) if self.pool else 1.0
+        kernel = kernel * sign
+        sides = maps.shape[1:3]
+        first_layer = maps.shape[-1] <= 3 and (self.size, self.stride) == (3, 1)
+        if self.pool and first_layer and not np.remainder(sides, 2).any():
+            outputs = pooled_first_layer(maps, kernel)
+            moments = functools.partial(first_layer_moments, maps, kernel)
+        else:
+            outputs = convolve(maps, kernel, self.stride)
+            sides, moments = outputs.shape[1:3], functools.partial(_moments, outputs)
+            outputs = max_pool_2x2(outputs) if self.pool else outputs
+
+        if batch_mask is None:
+            mean, variance = sign * running_mean.value, running_variance.value
+        else:
+            weights = batch_mask / jnp.maximum(batch_mask.sum(), 1)
+            mean, square = map(computed_once, moments(weights))
+            variance = jnp.maximum(square - mean**2, 0)
+            if self.is_mutable_collection("batch_stats") and not self.is_initializing():
+                count = batch_mask.sum() * float(np.prod(sides))
+                rate = jnp.where(count > 1, 1 - _MOMENTUM, 0)  # One value has no variance.
+                unbiased = variance * count / jnp.maximum(count - 1, 1)
+                running_mean.value += rate * (sign * mean - running_mean.value)
+                running_variance.value += rate * (unbiased - running_variance.value)
+        gain = sign * scale * lax.rsqrt(variance + _EPSILON)
+        return outputs * computed_once(gain) + computed_once(bias - mean * gain)
+
+
+def _moments(maps: Array, weights: Array) -> tuple[Array, Array]:
+    """Each channel's mean and mean square, with images weighted by `weights` [n]."""
+    weights = weights[:, None]
+    return (weights * maps.mean((1, 2))).sum(0), (weights * (maps**2).mean((1, 2))).sum(0)

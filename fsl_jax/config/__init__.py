@@ -1,0 +1,1 @@
+"""Experiment settings: their defaults, loading, overriding and checking."""

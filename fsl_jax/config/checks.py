@@ -1,0 +1,77 @@
+"""Refuses settings that cannot work, before any data is read."""
+
+import math
+
+from ml_collections import ConfigDict
+
+from fsl_jax.config.defaults import flatten, is_open
+from fsl_jax.data.catalog import describe
+from fsl_jax.errors import look_up, require
+from fsl_jax.training.optimizers import OPTIMIZERS, SCHEDULES
+
+_CHOICES = {
+    "train.objective": ("auto", "episodic", "supervised"),
+    "train.mining": ("none",),
+    "train.optimizer.name": OPTIMIZERS,
+    "train.optimizer.schedule": SCHEDULES,
+    "resources.feeder": ("auto", "device", "stream"),
+}
+_LARGEST = 2**31 - 1
+# Bounds, inclusive, of a number or of each item of a tuple. Other shipped numbers lie in [0, 2**31).
+_RANGES = {
+    "data.image_size": (8, 1024),
+    "data.split_fractions": (0, 1),
+    "backbone.conv4.width": (1, 4096),
+    "backbone.resnet10.width": (1, 1024),
+    "train.ways": (2, 1000),
+    "train.shots": (1, 1000),
+    "train.queries": (1, 1000),
+    "train.episodes_per_step": (1, 10_000),
+    "train.batch_size": (2, 100_000),
+    "train.optimizer.milestones": (0, 1),
+    "train.optimizer.momentum": (0, 1),
+    "train.augment.min_crop_area": (0.01, 1),
+    "train.augment.warp": (0, 1),
+    "train.augment.shift": (0, 1024),
+    "train.augment.jitter": (0, 1),
+    "train.validate_every": (1, _LARGEST),
+    "train.validation_episodes": (0, 100_000),
+    "train.validation_ways": (2, 1000),
+    "train.checkpoint_every": (1, _LARGEST),
+    "train.log_every": (1, _LARGEST),
+    "eval.ways": (2, 1000),
+    "eval.shots": (1, 1000),
+    "eval.queries": (1, 1000),
+    "eval.episodes": (1, 100_000),
+    "resources.budget_mb": (1, _LARGEST),
+}
+
+
+def check(config: ConfigDict) -> None:
+    for key, value in flatten(config).items():
+        if key in _CHOICES:
+            look_up(key, value, dict.fromkeys(_CHOICES[key]))
+        elif not isinstance(value, str) and key != "eval.datasets" and not is_open(key):
+            low, high = _RANGES.get(key, (0, _LARGEST))
+            for item in value if isinstance(value, tuple) else [value]:
+                require(
+                    isinstance(item, int | float) and low <= item <= high,
+                    f"{key} must lie between {low:,} and {high:,}, and {item!r} does not.",
+                )
+    for name in (config.data.name, *config.eval.datasets, *config.eval.paths):
+        describe(str(name))
+    shots, optimizer = config.eval.shots, config.train.optimizer
+    require(
+        shots and all(type(count) is int for count in shots) and len(set(shots)) == len(shots),
+        f"eval.shots must be different whole numbers, such as 1,5, not {shots}.",
+    )
+    require(
+        len(optimizer.milestones) == len(optimizer.factors)
+        and list(optimizer.milestones) == sorted(optimizer.milestones),
+        "train.optimizer.milestones must rise, and have one entry of train.optimizer.factors each.",
+    )
+    fractions = config.data.split_fractions
+    require(
+        len(fractions) == 3 and math.isclose(sum(fractions), 1),
+        f"data.split_fractions must be three shares (train, val, test) that sum to 1, not {fractions}.",
+    )

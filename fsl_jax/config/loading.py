@@ -1,0 +1,98 @@
+"""Loads an experiment file, and applies overrides given as text."""
+
+import ast
+import os
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from fsl_jax.config.defaults import OPEN_SECTIONS, default_config, flatten, is_open
+from fsl_jax.errors import UserError, look_up, require, suggest
+from fsl_jax.plugins import call_explained, load_function
+
+_BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
+_KINDS = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    tuple: "a list such as 1,5",
+}
+
+
+def shipped_experiments() -> dict[str, Path]:
+    """They lie inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    home = package if (package / "experiments").is_dir() else package.parent
+    return {file.stem: file for file in sorted((home / "experiments").glob("[!_]*.py"))}
+
+
+def load_config(name_or_path: str | os.PathLike[str]) -> ConfigDict:
+    """The settings of a shipped experiment, or of a Python file that defines `get_config()`.
+
+    Assigning to a key that does not exist raises an error.
+    """
+    file, shipped = Path(name_or_path), shipped_experiments()
+    if file.suffix != ".py":
+        file = look_up("experiment", str(name_or_path), shipped)
+    elif not file.is_file():
+        raise UserError(f"There is no file {file}. {suggest(file.stem, shipped)}")
+    given = call_explained(file, load_function(file, "get_config"))
+    require(
+        isinstance(given, ConfigDict),
+        f"get_config() in {file} must return a ConfigDict, such as fsl_jax.default_config().",
+    )
+    config = completed(given)
+    config.name = file.stem
+    return config
+
+
+def completed(given: ConfigDict) -> ConfigDict:
+    """A locked copy, with defaults for what is missing. Unknown keys and wrong types are refused."""
+    config = default_config()
+    for key, value in flatten(given.to_dict()).items():
+        _assign(config, key, value)
+    config.lock()
+    for section in OPEN_SECTIONS:
+        config[section].unlock()
+    return config
+
+
+def override(config: ConfigDict, key: str, text: str) -> None:
+    """Sets a dotted key from its value on the command line."""
+    _assign(config, key, _parse(text, flatten(config).get(key)))
+
+
+def _assign(config: ConfigDict, key: str, value: Any) -> None:
+    section, _, name = key.rpartition(".")
+    if is_open(key):
+        with config[section].ignore_type():
+            config[section][name] = value
+        return
+    current = look_up("setting", key, flatten(config))
+    if isinstance(current, tuple) and isinstance(value, list):
+        value = tuple(value)
+    elif isinstance(current, float) and type(value) is int:
+        value = float(value)
+    elif type(current) is int and isinstance(value, float) and value.is_integer():
+        value = int(value)
+    require(
+        type(value) is type(current),
+        f"{key} must be {_KINDS.get(type(current), 'text')}, not {value!r}.",
+    )
+    (config[section] if section else config)[name] = value
+
+
+def _parse(text: str, current: Any) -> Any:
+    """Reads `text` as a value like `current`. What does not fit stays text, and is refused later."""
+    if isinstance(current, str):
+        return text
+    if isinstance(current, bool):
+        return _BOOLEANS.get(text.lower(), text)
+    if isinstance(current, tuple):
+        items = (item.strip() for item in text.strip("()[] ").split(","))
+        return tuple(_parse(item, None) for item in items if item)
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return _BOOLEANS.get(text.lower(), text)

@@ -1,0 +1,1 @@
+"""Readers -> ImageSet -> episode indices -> batches. Nothing here knows a model."""

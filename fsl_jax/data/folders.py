@@ -1,0 +1,93 @@
+"""Reads data sets that are folders of images, one folder a class."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from fsl_jax.data import splits
+from fsl_jax.data.image_set import Picture, Source
+
+# HEIC is listed, though it is not decoded, so that such photos are reported and not left out.
+_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
+    *(".pbm", ".pgm", ".ppm", ".heic"),
+}
+_SPLIT_FOLDERS = {
+    "train": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+}
+# Where class folders may lie. Only one group is read, as a download may hold its images twice.
+_LAYOUTS = [set(_SPLIT_FOLDERS), {"images_background", "images_evaluation"}, {"data"}, {"images"}]
+
+
+def read_benchmark(dataset: str, root: Path, split: str) -> Source:
+    """The official classes of a split, merged from whichever split folders hold them."""
+    subfolders = _subfolders(root)
+    layouts = [[f for f in subfolders if f.name.lower() in layout] for layout in _LAYOUTS]
+    for parents in [*layouts, [root]]:
+        found = {
+            name: folders
+            for name in splits.official_classes(dataset, split)
+            if (folders := [parent / name for parent in parents if (parent / name).is_dir()])
+        }
+        if found:
+            break
+    return _source(found)
+
+
+def read_own(root: Path, split: str, fractions: Sequence[float], seed: int) -> Source:
+    """A user's class folders: under train/, val/ and test/, or else split at random by class."""
+    classes = _class_folders(root)
+    given: dict[str, dict[str, list[Path]]] = {}
+    for name, (folder,) in classes.items():
+        if name.lower() in _SPLIT_FOLDERS and (inner := _class_folders(folder)):
+            given.setdefault(_SPLIT_FOLDERS[name.lower()], {}).update(inner)
+    if not given:
+        chosen = splits.seeded_split(classes, fractions, seed)[split]
+        return _source({name: classes[name] for name in chosen})
+    splits.require_disjoint(
+        given, root, "Point data.path at one of the folders, and it will be split by class."
+    )
+    return _source(given.get(split, {}))
+
+
+def _source(folders: Mapping[str, Sequence[Path]]) -> Source:
+    files = {
+        name: sorted(image for folder in folders[name] for image in _images(folder))
+        for name in sorted(folders)
+    }
+    paths = [path for images in files.values() for _, path in images]
+    stamp = [
+        (status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in map(os.stat, paths)
+    ]
+    classes = {name: [stem for stem, _ in images] for name, images in files.items()}
+    return Source(classes, stamp, lambda: (Picture(path, path) for path in paths))
+
+
+def _images(folder: Path | str) -> list[tuple[str, str]]:
+    """The name without its suffix, and the path, of every image at any depth."""
+    images = []
+    for entry in os.scandir(folder):
+        if _is_hidden(entry.name):
+            continue
+        stem, suffix = os.path.splitext(entry.name)
+        if entry.is_dir(follow_symlinks=False):
+            images += _images(entry.path)
+        elif suffix.lower() in _SUFFIXES:
+            images.append((stem, entry.path))
+    return images
+
+
+def _class_folders(parent: Path) -> dict[str, list[Path]]:
+    return {folder.name: [folder] for folder in _subfolders(parent) if _images(folder)}
+
+
+def _subfolders(parent: Path) -> list[Path]:
+    return sorted(path for path in parent.iterdir() if path.is_dir() and not _is_hidden(path.name))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"

@@ -1,0 +1,160 @@
+"""Which images make up each episode or batch.
+
+Episode `i` is a pure function of its seed, its purpose, `i` and the class sizes. The random numbers
+are SplitMix64 hashes (Steele, Lea and Flood, 2014) of those, so no library's version changes them.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+
+from fsl_jax.data.image_set import ImageSet
+from fsl_jax.errors import require
+
+MAX_EPISODE_IMAGES = 10_000
+
+
+class Shape(NamedTuple):
+    """An episode's classes, and its support and query images in each class."""
+
+    ways: int
+    shots: int
+    queries: int
+
+    @property
+    def support_size(self) -> int:
+        return self.ways * self.shots
+
+
+class Draw(NamedTuple):
+    """Rows of an image set and their labels, both int32 [episodes or batches, images].
+
+    In an episode the support comes first, class after class, and then the queries, shuffled.
+    """
+
+    indices: np.ndarray
+    labels: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class EpisodeSampler:
+    """Draws classes, then images of each, uniformly and without replacement.
+
+    Episodes that differ only in their shots share their classes and queries, and the larger
+    support set contains the smaller.
+
+    Attributes:
+        images: The split to draw from.
+        shape: The episodes' size.
+        seed: With `purpose`, selects the series of episodes.
+        purpose: Keeps series with one seed apart.
+        section: The config section that set `shape`, for error messages.
+    """
+
+    images: ImageSet
+    shape: Shape
+    seed: int
+    purpose: str
+    section: str = "eval"
+
+    def __post_init__(self) -> None:
+        ways, shots, queries = self.shape
+        sizes, section = self.images.class_sizes, self.section
+        where = f"{self.images.split} split of {self.images.name}"
+        require(
+            ways * (shots + queries) <= MAX_EPISODE_IMAGES,
+            f"An episode may have {MAX_EPISODE_IMAGES:,} images, not {ways * (shots + queries):,}. "
+            f"Lower {section}.ways, {section}.shots or {section}.queries.",
+        )
+        require(
+            ways <= len(sizes),
+            f"The {where} has {len(sizes)} classes, too few for {ways}-way episodes. "
+            f"Lower {section}.ways, or give the split more classes.",
+        )
+        require(
+            shots + queries <= sizes.min(),
+            f"Class '{list(self.images.classes)[sizes.argmin()]}' in the {where} has {sizes.min()} "
+            f"images, but {shots} shots and {queries} queries need {shots + queries}. "
+            f"Lower {section}.shots or {section}.queries, or add images.",
+        )
+
+    def __call__(self, numbers: np.ndarray) -> Draw:
+        ways, shots, queries = self.shape
+        sizes = self.images.class_sizes
+        streams = _spread(_mix(_root(self.seed, self.purpose) + _mix(numbers.astype(np.uint64))), 3)
+        classes = _choose(streams[:, 0], np.array(len(sizes)), ways)
+        members = _choose(_spread(streams[:, 1], ways), sizes[classes], queries + shots)
+        rows = (sizes.cumsum() - sizes)[classes][..., None] + members
+        support = rows[..., queries:].reshape(len(numbers), -1)
+        order = _spread(streams[:, 2], ways * queries).argsort(axis=1, kind="stable")
+        shuffled = np.take_along_axis(rows[..., :queries].reshape(order.shape), order, axis=1)
+        support_labels = np.broadcast_to(np.repeat(np.arange(ways), shots), support.shape)
+        return Draw(
+            np.concatenate([support, shuffled], axis=1, dtype=np.int32),
+            np.concatenate([support_labels, order // queries], axis=1, dtype=np.int32),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchSampler:
+    """Flat batches with class labels: consecutive pieces of an endless series of shuffled epochs."""
+
+    images: ImageSet
+    batch_size: int
+    seed: int
+
+    def __call__(self, numbers: np.ndarray) -> Draw:
+        count = len(self.images.labels)
+        epochs, places = np.divmod(
+            numbers[:, None] * self.batch_size + np.arange(self.batch_size), count
+        )
+        indices = np.empty(places.shape, np.int32)
+        for epoch in np.unique(epochs):
+            here = epochs == epoch
+            indices[here] = _epoch_order(self.seed, int(epoch), count)[places[here]]
+        return Draw(indices, self.images.labels[indices])
+
+
+def fingerprint(images: ImageSet, episodes: Draw) -> str:
+    """A hash of the episodes' image identities and labels; the same wherever the data lie."""
+    rows, places = np.unique(episodes.indices, return_inverse=True)
+    digest = hashlib.sha256(ascii([images.identities[row] for row in rows]).encode())
+    digest.update(ascii(episodes.indices.shape).encode())
+    digest.update(np.stack([places, episodes.labels]).astype("<i4").tobytes())
+    return digest.hexdigest()[:16]
+
+
+@functools.lru_cache(maxsize=2)
+def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
+    return _spread(_root(seed, f"epoch {epoch}"), count)[0].argsort(kind="stable")
+
+
+def _choose(streams: np.ndarray, totals: np.ndarray, count: int) -> np.ndarray:
+    """For each stream, `count` different numbers below its total: [*streams.shape, count]."""
+    remaining = (totals[..., None] - np.arange(count)).astype(np.uint64)
+    picks = (_spread(streams, count) % remaining).astype(np.int64)
+    # Each pick is a rank among the numbers not yet taken; step over the earlier picks.
+    for i in reversed(range(count - 1)):
+        later = picks[..., i + 1 :]
+        later += later >= picks[..., i, None]
+    return picks
+
+
+def _root(seed: int, purpose: str) -> np.ndarray:
+    return _mix(np.array([zlib.crc32(purpose.encode()) << 32 | seed], np.uint64))
+
+
+def _spread(streams: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` outputs of each stream: [*streams.shape, count]."""
+    steps = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return _mix(streams[..., None] + steps)
+
+
+def _mix(x: np.ndarray) -> np.ndarray:
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))

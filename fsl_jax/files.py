@@ -1,0 +1,42 @@
+"""Files that appear whole or not at all."""
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+
+@contextlib.contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yields a scratch path to fill with a file or a folder, and moves it to `path` on success.
+
+    The caller holds a lock on `path`, so scratch left by a killed process can be cleared.
+    """
+    scratch = path.with_name(f".{path.name}.partial")
+    _remove(scratch)
+    try:
+        yield scratch
+        for file in scratch.iterdir() if scratch.is_dir() else [scratch]:
+            with file.open("r+b") as stream:
+                os.fsync(stream.fileno())
+        scratch.replace(path)
+    finally:
+        _remove(scratch)
+
+
+def write(path: Path, content: str | bytes) -> None:
+    with atomically(path) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, indent=2, allow_nan=False) + "\n"
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)

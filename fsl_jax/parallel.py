@@ -1,0 +1,186 @@
+"""Maps a function over episodes: sharded across devices, chunk by chunk, `vmap` within a chunk.
+
+Memory follows the chunk size, and no result depends on it or on the devices beyond rounding.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+_AXIS = "episodes"
+_CPU_CHUNK_BYTES = 32 * 2**20  # A CPU is fastest when a chunk stays in its cache.
+
+Tree = Any
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Resources:
+    """How to use the machine. These change speed and memory, not results.
+
+    Attributes:
+        devices: Use at most this many; 0 allows all.
+        chunk_size: Episodes that a device computes at once; 0 fits it to the memory.
+        feeder: `device` keeps images on the device, `stream` reads them through `tf.data`, and
+            `auto` streams those that exceed the budget.
+        budget_mb: Most megabytes of images, and of features, to keep on a device.
+    """
+
+    devices: int = 0
+    chunk_size: int = 0
+    feeder: str = "auto"
+    budget_mb: int = 1024
+
+
+class Plan(NamedTuple):
+    """Where `count` episodes go: `chunks` chunks of `chunk_size` on each device of the mesh."""
+
+    mesh: Mesh
+    count: int
+    chunk_size: int
+    chunks: int
+
+    @property
+    def slots(self) -> int:
+        """The episodes and the padding that fills the last chunks."""
+        return self.mesh.size * self.chunks * self.chunk_size
+
+    @property
+    def sharded(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(_AXIS))
+
+    @property
+    def replicated(self) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec())
+
+    def numbers(self, start: int, stop: int) -> np.ndarray:
+        """An episode number from `start` on for each slot. Padding repeats the last, `stop - 1`."""
+        return np.minimum(np.arange(start, start + self.slots), stop - 1)
+
+
+def make_plan(count: int, episode_bytes: Callable[[], int], resources: Resources) -> Plan:
+    """Spreads `count` episodes evenly over no more devices than help.
+
+    Args:
+        count: Episodes in one call.
+        episode_bytes: Estimates the working memory of one episode; called only when needed.
+        resources: The user's limits.
+    """
+    devices = jax.devices()[: resources.devices or None]
+    share = math.ceil(count / len(devices))
+    mesh = Mesh(devices[: math.ceil(count / share)], (_AXIS,))
+    largest = resources.chunk_size or (share > 1 and _chunk_bytes() // episode_bytes()) or 1
+    chunks = math.ceil(share / largest)
+    return Plan(mesh, count, math.ceil(share / chunks), chunks)
+
+
+def batch_plan(batch_size: int, resources: Resources) -> Plan:
+    """One chunk of `batch_size` independent items on every device."""
+    mesh = Mesh(jax.devices()[: resources.devices or None], (_AXIS,))
+    return Plan(mesh, mesh.size * batch_size, batch_size, 1)
+
+
+def one_ahead(results: Iterable[T]) -> Iterator[T]:
+    """Yields each result once the next is under way, so that reading it idles no device."""
+    waiting: list[T] = []
+    for result in results:
+        yield from waiting
+        waiting = [result]
+    yield from waiting
+
+
+def working_bytes(function: Callable[..., Tree], *arguments: Tree) -> int:
+    """An upper estimate of a call's memory: the size of every value that it computes."""
+
+    def total(jaxpr: Jaxpr) -> int:
+        size = 0
+        for equation in jaxpr.eqns:
+            inner = sum(map(total, jaxprs_in_params(equation.params)))
+            size += inner + sum(
+                4 * math.prod(getattr(v.aval, "shape", ())) for v in equation.outvars
+            )
+        return size
+
+    return max(total(jax.make_jaxpr(function)(*arguments).jaxpr), 1)
+
+
+def map_chunks(plan: Plan, function: Callable[..., Tree], shared: Tree, items: Tree) -> Tree:
+    """Joins `function(shared, chunk)` over the chunks of `items`, whose leaves are [slots, ...]."""
+    return _over_chunks(plan, lambda *arguments: ((), function(*arguments)), shared, items)[1]
+
+
+def map_episodes(plan: Plan, function: Callable[..., Tree], shared: Tree, episodes: Tree) -> Tree:
+    """Stacks `function(shared, episode)` over `episodes`, whose leaves are [slots, ...]."""
+    return map_chunks(plan, _vectorised(function, plan.chunk_size), shared, episodes)
+
+
+def mean_gradient(
+    plan: Plan, loss: Callable[..., tuple[Array, Tree]], params: Tree, shared: Tree, episodes: Tree
+) -> tuple[tuple[Array, Tree], Tree]:
+    """Like `jax.value_and_grad` with `has_aux`, of the mean of `loss((params, shared), episode)`.
+
+    The auxiliary values are averaged too. Padding has no weight. Each chunk is differentiated
+    alone, so a small device runs a large batch.
+    """
+    losses = _vectorised(loss, plan.chunk_size)
+
+    def chunk_loss(params: Tree, shared: Tree, chunk: Tree, weights: Array) -> Tree:
+        results = losses((params, shared), chunk)
+        return jax.tree.map(lambda each: (weights * each.T).T.sum(0), results)
+
+    def chunk_gradient(arguments: Tree, chunk: Tree) -> Tree:
+        return jax.value_and_grad(chunk_loss, has_aux=True)(*arguments, *chunk), ()
+
+    weights = (jnp.arange(plan.slots) < plan.count) / plan.count
+    return _over_chunks(plan, chunk_gradient, (params, shared), (episodes, weights))[0]
+
+
+def _over_chunks(plan: Plan, function: Callable[..., Tree], shared: Tree, items: Tree) -> Tree:
+    """`function(shared, chunk)` returns a pair: one part to sum over chunks, and one to join."""
+    function = jax.jit(function, inline=True)  # Traced once, though used twice below.
+
+    def on_device(shared: Tree, items: Tree) -> Tree:
+        def add_chunk(total: Tree, chunk: Tree) -> Tree:
+            summand, rows = function(shared, chunk)
+            return jax.tree.map(jnp.add, total, summand), rows
+
+        if plan.chunks == 1:
+            total, rows = function(shared, items)
+        else:
+            chunks = jax.tree.map(lambda x: x.reshape(plan.chunks, -1, *x.shape[1:]), items)
+            like, _ = function.eval_shape(shared, jax.tree.map(lambda x: x[0], chunks))
+            zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), like)
+            total, rows = lax.scan(add_chunk, zeros, chunks)
+            rows = jax.tree.map(lambda x: lax.collapse(x, 0, 2), rows)
+        return lax.psum(total, _AXIS), rows
+
+    specs = plan.replicated.spec, plan.sharded.spec
+    sharded = jax.shard_map(
+        on_device, mesh=plan.mesh, in_specs=specs, out_specs=specs, check_vma=False
+    )
+    return sharded(shared, items)
+
+
+def _vectorised(function: Callable[..., Tree], chunk_size: int) -> Callable[..., Tree]:
+    if chunk_size > 1:
+        return jax.vmap(function, in_axes=(None, 0))
+
+    # `vmap` over one episode would still batch the weights that a learner adapts.
+    def single(shared: Tree, chunk: Tree) -> Tree:
+        result = function(shared, jax.tree.map(lambda x: x[0], chunk))
+        return jax.tree.map(lambda x: x[None], result)
+
+    return single
+
+
+def _chunk_bytes() -> int:
+    memory = jax.local_devices()[0].memory_stats()
+    return memory["bytes_limit"] // 2 if memory else _CPU_CHUNK_BYTES

@@ -1,0 +1,45 @@
+"""Protocols turn settings into results. They alone own the labels, and read a ConfigDict."""
+
+import os
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from fsl_jax import runtime
+from fsl_jax.config.checks import check
+from fsl_jax.config.loading import completed
+from fsl_jax.errors import look_up
+from fsl_jax.protocols import episodic
+from fsl_jax.protocols.inputs import Inputs
+from fsl_jax.reports.results import Results
+
+PROTOCOLS = {"episodic": episodic.run}
+
+StrPath = str | os.PathLike[str]
+
+
+def run(
+    config: ConfigDict,
+    workdir: StrPath | None = None,
+    *,
+    data_dir: StrPath = "data",
+    cache_dir: StrPath | None = None,
+) -> Results:
+    """Trains or resumes, evaluates, and writes the result files.
+
+    Args:
+        config: From `load_config`. It is not changed.
+        workdir: By default `runs/<experiment>-<hash of the training settings>`.
+        data_dir: The data set `name` is looked for in `data_dir/name`, unless `data.path` is set.
+        cache_dir: For decoded images and compiled programs; by default `~/.cache/fsl_jax`.
+
+    Raises:
+        UserError: If the settings, the data or the workdir are at fault.
+    """
+    config = completed(config)
+    protocol = look_up("protocol", config.protocol, PROTOCOLS)
+    check(config)
+    cache = Path(cache_dir or runtime.default_cache_dir()).expanduser().absolute()
+    runtime.prepare(cache)
+    inputs = Inputs(config, Path(data_dir).expanduser(), cache)
+    return protocol(config, inputs, Path(workdir).expanduser() if workdir else None)

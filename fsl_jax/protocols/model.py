@@ -1,0 +1,123 @@
+"""Builds the backbone and the learner that a config names."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.serialization import from_state_dict, to_state_dict
+from ml_collections import ConfigDict
+
+from fsl_jax.backbones import BACKBONES
+from fsl_jax.config.identity import TEST_OPTION, options_section
+from fsl_jax.data.catalog import describe
+from fsl_jax.errors import UserError, require, suggest
+from fsl_jax.keys import purpose_key
+from fsl_jax.learners import LEARNERS
+from fsl_jax.learners.base import Learner, Variables
+from fsl_jax.plugins import find_factory, options_of
+from fsl_jax.protocols.weights import Weights, load_weights
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """The parts of a run that hold no data.
+
+    Attributes:
+        backbone: The feature extractor.
+        learner: As it is tested.
+        training_learner: Without its `test_` options; None if training does not run the learner.
+        image_shape: [size, size, channels].
+        pretrained: What `backbone.weights` names, if anything.
+    """
+
+    backbone: nn.Module
+    learner: Learner
+    training_learner: Learner | None
+    image_shape: tuple[int, int, int]
+    pretrained: Weights | None
+
+    def initialise(
+        self, init: Callable[[jax.Array, jax.Array], Variables], seed: int, known: Variables
+    ) -> Variables:
+        """`known`, and for the rest the pretrained backbone or what `init(key, images)` gives."""
+        if self.pretrained:
+            known = {"backbone": self.pretrained.variables["backbone"], **known}
+
+        @jax.jit
+        def fresh(seed: jax.Array) -> Variables:
+            return init(purpose_key(seed, "init"), jnp.zeros((2, *self.image_shape)))
+
+        like = fresh.eval_shape(np.uint32(seed))
+        for part, stored in known.items():
+            require(
+                _shapes(like[part]) == _shapes(stored),
+                f"The stored weights do not fit the {part}. If its code has changed, train anew.",
+            )
+        is_complete = not any(jax.tree.leaves(like[part]) for part in like if part not in known)
+        variables = like if is_complete else fresh(np.uint32(seed))
+        return {
+            **variables,
+            **{part: from_state_dict(like[part], to_state_dict(known[part])) for part in known},
+        }
+
+
+def build_model(config: ConfigDict) -> Model:
+    """Also copies the pretrained backbone's name and options, if there is one, into `config`."""
+    pretrained, channels = None, describe(config.data.name).channels
+    if config.backbone.weights:
+        pretrained = load_weights(Path(config.backbone.weights).expanduser())
+        # Opening stored weights must not run a file that they name.
+        stored = pretrained.backbone["name"]
+        require(
+            stored in BACKBONES or ":" in config.backbone.name,
+            f"Those weights belong to the backbone {stored}. Set backbone.name to it.",
+        )
+        kept = {} if stored in BACKBONES else {"name": config.backbone.name}
+        config.backbone.update(pretrained.backbone | kept)
+        channels = pretrained.channels
+    factory, options = _factory("backbone", config.backbone, BACKBONES)
+    backbone = factory(**options)
+    require(isinstance(backbone, nn.Module), f"{config.backbone.name} must give a Linen module.")
+
+    factory, options = _factory("learner", config.learner, LEARNERS)
+    learner, name = factory(backbone, **options), config.learner.name
+    require(isinstance(learner, Learner), f"{name} must return an fsl_jax.Learner.")
+    objective, training_learner = config.train.objective, None
+    require(
+        learner.rehearse or objective != "episodic",
+        f"The learner {name} is not trained on episodes. Set train.objective=supervised.",
+    )
+    if config.train.steps and learner.rehearse and objective != "supervised":
+        require(
+            config.train.ways == config.eval.ways or not learner.fixed_ways,
+            f"The head of {name} has one output a class, so train.ways ({config.train.ways}) and "
+            f"eval.ways ({config.eval.ways}) must be equal.",
+        )
+        options = {key: value for key, value in options.items() if not key.startswith(TEST_OPTION)}
+        training_learner = factory(backbone, **options)
+    size = config.data.image_size
+    return Model(backbone, learner, training_learner, (size, size, channels), pretrained)
+
+
+def _factory(
+    kind: str, section: ConfigDict, shipped: Mapping[str, Callable[..., Any]]
+) -> tuple[Callable[..., Any], dict[str, Any]]:
+    factory = find_factory(kind, section.name, shipped)
+    options = section[options_section(section.name)].to_dict()
+    try:
+        inspect.signature(factory).bind(*["backbone"] * (kind == "learner"), **options)
+    except TypeError as error:
+        known = options_of(factory)
+        advice = "".join(suggest(key, known) for key in options if key not in known)
+        raise UserError(f"{kind}.options do not suit {section.name}: {error}. {advice}") from None
+    return factory, options
+
+
+def _shapes(tree: Any) -> Any:
+    return jax.tree.map(np.shape, to_state_dict(tree))

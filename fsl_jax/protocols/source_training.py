@@ -1,0 +1,112 @@
+"""Trains a model on a data set's training classes, and selects it on the validation classes."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from fsl_jax.augment import Augmentation
+from fsl_jax.config.identity import in_use
+from fsl_jax.data import catalog
+from fsl_jax.data.image_set import ImageSet
+from fsl_jax.data.sampling import BatchSampler, Draw, EpisodeSampler, Shape
+from fsl_jax.evaluation.episodes import Episodes, Evaluator
+from fsl_jax.learners.base import Variables
+from fsl_jax.learners.protonet import protonet
+from fsl_jax.parallel import Resources
+from fsl_jax.protocols.inputs import Inputs
+from fsl_jax.protocols.model import Model
+from fsl_jax.protocols.weights import Weights
+from fsl_jax.training import objectives
+from fsl_jax.training.optimizers import make_optimizer
+
+_VALIDATION_QUERIES = 15
+
+
+class SourceTraining:
+    """Making one loads the data and checks that the episodes fit it; `run` does the work."""
+
+    def __init__(self, config: ConfigDict, model: Model, inputs: Inputs) -> None:
+        self._config, self._model = config, model
+        train = config.train
+        splits = ("train", "val") if train.validation_episodes else ("train",)
+        self._data = {
+            split: inputs.load(config.data.name, split, model.image_shape[2]) for split in splits
+        }
+        images, augment = self._data["train"], Augmentation(**train.augment)
+        self._sample: Callable[[np.ndarray], Draw]
+        if model.training_learner:
+            shape = Shape(train.ways, train.shots, train.queries)
+            self._objective = objectives.episodic(model.training_learner, shape, augment)
+            self._sample = EpisodeSampler(images, shape, config.seed, "training", "train")
+        else:
+            self._objective = objectives.supervised(
+                model.backbone, len(images.classes), train.bsr, augment
+            )
+            self._sample = BatchSampler(images, train.batch_size, config.seed)
+        self._validation = self._validation_episodes(self._data["val"]) if "val" in splits else None
+
+    @property
+    def data_digests(self) -> dict[str, str]:
+        return {
+            f"the {split} data": f"{len(images.images):,} images with digest {images.digest}"
+            for split, images in self._data.items()
+        }
+
+    def run(self, workdir: Path) -> Weights:
+        from fsl_jax.training import loop  # Evaluation alone need not wait for Orbax's import.
+
+        config, model, train = self._config, self._model, self._config.train
+        resources = Resources(**config.resources)
+        variables = model.initialise(self._objective.init, config.seed, {})
+        job = loop.Job(
+            objective=self._objective,
+            optimizer=make_optimizer(train.steps, **train.optimizer),
+            images=self._data["train"].images,
+            sample=self._sample,
+            groups=train.episodes_per_step if model.training_learner else 1,
+            steps=train.steps,
+            seed=config.seed,
+            validate=self._validator(variables, resources),
+            validate_every=train.validate_every,
+            checkpoint_every=train.checkpoint_every,
+            log_every=train.log_every,
+        )
+        best = loop.train(job, variables, workdir, resources)
+        parts = ("backbone", "head") if model.training_learner else ("backbone",)
+        return self._with_provenance({part: best.variables[part] for part in parts}, int(best.step))
+
+    def _validation_episodes(self, images: ImageSet) -> Episodes:
+        """Their shape comes from `train` alone, so that no test setting can affect selection."""
+        train, learner = self._config.train, self._model.training_learner
+        ways = (
+            train.ways if learner and learner.fixed_ways else min(train.ways, train.validation_ways)
+        )
+        shots = train.validation_shots or train.shots
+        queries = int(np.clip(images.class_sizes.min() - shots, 1, _VALIDATION_QUERIES))
+        shape = Shape(ways, shots, queries)
+        sample = EpisodeSampler(images, shape, self._config.seed, "validation", "train")
+        return Episodes(shape, sample(np.arange(train.validation_episodes)))
+
+    def _validator(
+        self, like: Variables, resources: Resources
+    ) -> Callable[[Variables], float] | None:
+        if not self._validation:
+            return None
+        learner = self._model.training_learner or protonet(self._model.backbone)
+        images, seed = self._data["val"].images, self._config.seed
+        evaluate = Evaluator(learner, like, images, [self._validation], seed, resources)
+        return lambda variables: float(evaluate(variables, "Validating")[0].accuracy.mean())
+
+    def _with_provenance(self, variables: Variables, step: int) -> Weights:
+        name, pretrained = self._config.data.name, self._model.pretrained
+        seen, departures = (
+            (dict(pretrained.seen), pretrained.departures) if pretrained else ({}, [])
+        )
+        for images in self._data.values():
+            seen[name] = sorted({*seen.get(name, ()), *images.classes})
+            departures = [*departures, *catalog.departures(images)]
+        backbone = in_use(self._config)["backbone"]
+        del backbone["weights"]
+        return Weights(variables, backbone, self._model.image_shape[2], step, seen, departures)

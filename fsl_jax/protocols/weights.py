@@ -1,0 +1,66 @@
+"""`weights.msgpack`: the selected variables of a finished run, and what they were trained on."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+from flax import serialization
+
+from fsl_jax import files
+from fsl_jax.errors import UserError, require
+from fsl_jax.learners.base import Variables
+
+FILE_NAME = "weights.msgpack"
+
+
+class Weights(NamedTuple):
+    """A trained model.
+
+    Attributes:
+        variables: The backbone's and, if training ran the learner, the head's.
+        backbone: The config's `backbone.name` and its options.
+        channels: Of the images that the backbone takes.
+        step: The training step that was selected.
+        seen: For each data set, the classes used in training or selection, by any run that these
+            weights descend from.
+        departures: How that data differed from the published benchmarks'.
+    """
+
+    variables: Variables
+    backbone: dict[str, Any]
+    channels: int
+    step: int
+    seen: dict[str, list[str]]
+    departures: list[str]
+
+    @property
+    def digest(self) -> str:
+        leaves = jax.tree.leaves(jax.device_get(self.variables["backbone"]))
+        return hashlib.sha256(b"".join(leaf.tobytes() for leaf in leaves)).hexdigest()[:16]
+
+
+def save_weights(workdir: Path, weights: Weights) -> None:
+    facts = weights._asdict()
+    variables = serialization.to_state_dict(jax.device_get(facts.pop("variables")))
+    content = {"format": 1, "variables": variables, "facts": json.dumps(facts)}
+    files.write(workdir / FILE_NAME, serialization.msgpack_serialize(content))
+
+
+def load_weights(workdir: Path) -> Weights:
+    """Tuples and records among the variables come back as dictionaries: see `Model.initialise`."""
+    file = workdir / FILE_NAME
+    require(
+        file.is_file(),
+        f"There is no {file}. backbone.weights must name the workdir of a run that has finished "
+        "training.",
+    )
+    try:
+        content = serialization.msgpack_restore(file.read_bytes())
+        return Weights(content["variables"], **json.loads(content["facts"]))
+    except (ValueError, TypeError, KeyError) as error:
+        raise UserError(
+            f"{file} is damaged ({error}). Remove it and repeat that run's command, which writes "
+            "it again from the checkpoints."
+        ) from None

@@ -1,0 +1,107 @@
+"""A run's folder: who may use it, and how evaluations are filed."""
+
+import contextlib
+import json
+import platform
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+
+import fsl_jax
+from fsl_jax import files
+from fsl_jax.errors import UserError, require
+from fsl_jax.protocols import weights
+
+_RECORD = "config.json"
+_OUTPUTS = ("checkpoints", "evals", "metrics.jsonl", "results.json", "episodes.csv", "report.html")
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
+
+
+def make_record(settings: Mapping[str, Any], training: Mapping[str, Any]) -> dict[str, Any]:
+    """The content of `config.json`. `training` holds all that must not change on resuming."""
+    versions = {"fsl_jax": fsl_jax.__version__, "python": platform.python_version()}
+    return {
+        "format": 1,
+        "config": settings,
+        "training": training,
+        "versions": versions | {name: metadata.version(name) for name in _LIBRARIES},
+        "devices": f"{jax.device_count()} x {jax.devices()[0].device_kind}",
+    }
+
+
+@contextlib.contextmanager
+def claim(workdir: Path, record: Mapping[str, Any]) -> Iterator[None]:
+    """Holds the workdir, which must be new or have the same training. A dead run holds nothing."""
+    require(not workdir.is_file(), f"The workdir {workdir} is a file. Name a folder.")
+    workdir.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(workdir / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(
+            f"Another run is using {workdir}. Wait, or name another --workdir."
+        ) from None
+    with lock:
+        stored = _stored_training(workdir)
+        if stored is not None and _holds_work(workdir):
+            _require_same(workdir, stored, record["training"])
+        else:
+            files.write(workdir / _RECORD, files.to_json(record))
+        yield
+
+
+def file_evaluation(workdir: Path, record: Mapping[str, Any], contents: Mapping[str, str]) -> None:
+    """Keeps an evaluation's files in a new folder under `evals/`, and shows them at the top."""
+    contents = {_RECORD: files.to_json(record), **contents}
+    (workdir / "evals").mkdir(exist_ok=True)
+    number = 1 + max((int(folder.name) for folder in _numbered(workdir / "evals")), default=0)
+    with files.atomically(workdir / "evals" / f"{number:03d}") as folder:
+        folder.mkdir()
+        for name, content in contents.items():
+            (folder / name).write_bytes(content.encode())
+    for name, content in contents.items():
+        files.write(workdir / name, content)
+
+
+def _stored_training(workdir: Path) -> dict[str, Any] | None:
+    """None for a new workdir. One with files of our names that are not ours is refused."""
+    names = (_RECORD, weights.FILE_NAME, *_OUTPUTS)
+    if not (present := [name for name in names if (workdir / name).exists()]):
+        return None
+    try:
+        record = json.loads((workdir / _RECORD).read_bytes())
+        require(record["format"] == 1, f"{workdir} was written by a newer fsl_jax. Upgrade.")
+        return dict(record["training"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        raise UserError(
+            f"{workdir} holds {', '.join(present)} but no {_RECORD} from an fsl_jax run, so "
+            "nothing there was touched. Name another --workdir."
+        ) from None
+
+
+def _holds_work(workdir: Path) -> bool:
+    """A run that failed before its first checkpoint does not bind the workdir to its settings."""
+    saved = _numbered(workdir / "checkpoints") + _numbered(workdir / "evals")
+    return bool(saved) or (workdir / weights.FILE_NAME).exists()
+
+
+def _numbered(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("*") if path.name.isdecimal()]
+
+
+def _require_same(workdir: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    differences = [
+        f"\n  {key}: {stored.get(key, 'not set')} there, {wanted.get(key, 'not set')} now"
+        for key in sorted(
+            {*stored, *wanted}, key=lambda key: (key not in stored or key not in wanted, key)
+        )
+        if stored.get(key) != wanted.get(key)
+    ]
+    require(
+        not differences,
+        f"{workdir} was trained differently:{''.join(differences)}\nUndo the change to resume, or "
+        f"name another --workdir. To start from its backbone, add --config.backbone.weights={workdir}",
+    )

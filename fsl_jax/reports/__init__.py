@@ -1,0 +1,1 @@
+"""Statistics, tables and the HTML page. They need results alone, and no model."""

@@ -1,0 +1,57 @@
+"""Settings of the whole process that make JAX start and run faster."""
+
+import contextlib
+import ctypes
+import os
+import platform
+from pathlib import Path
+
+import jax
+
+from fsl_jax.errors import require
+
+_MAX_CPU_DEVICES = 8  # Each holds its own copy of the weights and of the cached features.
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+
+
+def default_cache_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fsl_jax"
+
+
+def prepare(cache_dir: Path) -> None:
+    """Call before JAX first computes. Whatever the user has configured in JAX stays."""
+    _cache_compilations(cache_dir / f"compiled-{os.getuid()}")
+    _split_cpu_into_devices()
+    if jax.default_backend() == "cpu":
+        _keep_freed_memory()
+
+
+def _cache_compilations(folder: Path) -> None:
+    if jax.config.values["jax_compilation_cache_dir"]:
+        return
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    status = folder.stat()
+    require(
+        status.st_uid == os.getuid() and not status.st_mode & 0o022,
+        f"Others can write to {folder}, which holds compiled code. Remove it, or choose another "
+        "--cache_dir.",
+    )
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _split_cpu_into_devices() -> None:
+    """Cores that each take whole episodes wait less than cores that share every small operation."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if jax.config.values["jax_num_cpu_devices"] > 0 or "host_platform_device_count" in flags:
+        return
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    with contextlib.suppress(RuntimeError):  # Too late once JAX has started, as in a notebook.
+        jax.config.update("jax_num_cpu_devices", min(cores or 1, _MAX_CPU_DEVICES))
+
+
+def _keep_freed_memory() -> None:
+    """XLA allocates a step's scratch anew each time. Faulting fresh pages in can double a step."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in ((_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)):
+            ctypes.CDLL(None).mallopt(option, value)

@@ -1,0 +1,86 @@
+"""What training minimises, on one group: an episode or a flat batch."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from fsl_jax import losses
+from fsl_jax.augment import Augmentation, to_float
+from fsl_jax.data.feeders import Batch
+from fsl_jax.data.sampling import Shape
+from fsl_jax.evaluation.episodes import split_episode
+from fsl_jax.learners.base import Learner, Tree, Variables, apply_backbone, initialiser
+from fsl_jax.learners.linear import classify, init_linear
+
+Metrics = dict[str, Array]
+
+
+class Objective(NamedTuple):
+    """Pure functions that define a kind of training.
+
+    Attributes:
+        init: `(key, images)` gives the variables, `{"backbone": ..., "head": ...}`.
+        loss: `(params, state, batch, key, step)` gives the loss, and the new state and metrics.
+            `params` and `state` are the variables as `split_variables` parts them.
+    """
+
+    init: Callable[[Array, Array], Variables]
+    loss: Callable[[Tree, Tree, Batch, Array, Array], tuple[Array, tuple[Tree, Metrics]]]
+
+
+def split_variables(variables: Variables) -> tuple[Tree, Tree]:
+    """The trained parameters, and the state: the backbone's running statistics."""
+    state = dict(variables["backbone"])
+    return {"backbone": state.pop("params", {}), "head": variables["head"]}, state
+
+
+def join_variables(params: Tree, state: Tree) -> Variables:
+    return {"backbone": {"params": params["backbone"], **state}, "head": params["head"]}
+
+
+def episodic(learner: Learner, shape: Shape, augment: Augmentation) -> Objective:
+    """The cross-entropy of the queries after the learner has seen the support."""
+    rehearse = learner.rehearse
+    assert rehearse is not None
+
+    def init(key: Array, images: Array) -> Variables:
+        return learner.init(key, images, shape.ways)
+
+    def loss(params: Tree, state: Tree, batch: Batch, key: Array, step: Array) -> Tree:
+        augment_key, learner_key = jax.random.split(key)
+        images = augment(to_float(batch.images), augment_key)
+        support, queries, answers = split_episode(images, batch.labels, shape)
+        log_probabilities, state = rehearse(
+            join_variables(params, state), support, queries, learner_key
+        )
+        metrics = {"accuracy": losses.accuracy(log_probabilities, answers)}
+        return losses.cross_entropy(log_probabilities, answers), (state, metrics)
+
+    return Objective(init, loss)
+
+
+def supervised(backbone: nn.Module, classes: int, bsr: float, augment: Augmentation) -> Objective:
+    """The cross-entropy of a linear classifier over all training classes, plus `bsr` times BSR.
+
+    BSR is from Liu et al., 2020, "Feature Transformation Ensemble Model with Batch Spectral
+    Regularization for Cross-Domain Few-Shot Classification". It is a sum over the batch, so its
+    strength grows with the batch size.
+    """
+
+    def init(key: Array, images: Array) -> Variables:
+        return initialiser(backbone, init_linear)(key, images, classes)
+
+    def loss(params: Tree, state: Tree, batch: Batch, key: Array, step: Array) -> Tree:
+        images = augment(to_float(batch.images), key)
+        collections = join_variables(params, state)["backbone"]
+        features, state = apply_backbone(backbone, collections, images, jnp.ones(len(images), bool))
+        log_probabilities = classify(params["head"], features)
+        total = losses.cross_entropy(log_probabilities, batch.labels)
+        total += bsr * losses.batch_spectral_penalty(features)
+        return total, (state, {"accuracy": losses.accuracy(log_probabilities, batch.labels)})
+
+    return Objective(init, loss)

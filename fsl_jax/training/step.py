@@ -1,0 +1,76 @@
+"""One compiled training step on the device mesh."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from fsl_jax import parallel
+from fsl_jax.data.feeders import Batch
+from fsl_jax.keys import purpose_key
+from fsl_jax.learners.base import Tree, Variables
+from fsl_jax.training.objectives import Metrics, Objective, join_variables, split_variables
+
+
+class TrainState(NamedTuple):
+    variables: Variables
+    optimizer: optax.OptState
+
+
+Step = Callable[[TrainState, Batch, np.uint32, np.int32], tuple[TrainState, Metrics]]
+
+
+def initial_state(variables: Variables, optimizer: optax.GradientTransformation) -> TrainState:
+    params, statistics = split_variables(variables)
+    return TrainState(join_variables(params, statistics), jax.jit(optimizer.init)(params))
+
+
+def make_step(
+    objective: Objective,
+    optimizer: optax.GradientTransformation,
+    variables: Variables,
+    group: Batch,
+    groups: int,
+    resources: parallel.Resources,
+) -> tuple[Step, parallel.Plan]:
+    """The function `(state, batch, seed, step number) -> (state, metrics)`, and its plan.
+
+    Args:
+        objective: The loss of one group. A step descends its mean over the groups.
+        optimizer: The update rule.
+        variables: Only their shapes are read.
+        group: One group; only its shapes are read.
+        groups: Groups in a step. The batch has `plan.slots` of them, padding included.
+        resources: Limits on devices and memory.
+    """
+    loss = jax.jit(objective.loss, inline=True)  # Traced once for the estimate and the step.
+
+    def group_bytes() -> int:
+        key = jax.eval_shape(jax.random.key, 0)
+        arguments = *split_variables(variables), group, key, np.int32(0)
+        return parallel.working_bytes(jax.grad(loss, has_aux=True), *arguments)
+
+    plan = parallel.make_plan(groups, group_bytes, resources)
+
+    def group_loss(shared: Tree, numbered: tuple[Batch, Array]) -> Tree:
+        (params, (statistics, key, step)), (batch, number) = shared, numbered
+        return loss(params, statistics, batch, jax.random.fold_in(key, number), step)
+
+    def step(
+        state: TrainState, batch: Batch, seed: Array, number: Array
+    ) -> tuple[TrainState, Metrics]:
+        params, statistics = split_variables(state.variables)
+        key = jax.random.fold_in(purpose_key(seed, "training"), number)
+        (value, (statistics, metrics)), gradient = parallel.mean_gradient(
+            plan, group_loss, params, (statistics, key, number), (batch, jnp.arange(plan.slots))
+        )
+        updates, optimizer_state = optimizer.update(gradient, state.optimizer, params)
+        variables = join_variables(optax.apply_updates(params, updates), statistics)
+        metrics = {"loss": value, **metrics, "gradient_norm": optax.tree.norm(gradient)}
+        return TrainState(variables, optimizer_state), metrics
+
+    return jax.jit(step, out_shardings=plan.replicated), plan
