@@ -15,7 +15,8 @@ from jax import Array, lax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-_AXIS = "episodes"
+_EPISODES, _IMAGES = "episodes", "images"  # The axes of the mesh.
+_MIN_IMAGES_A_DEVICE = 32
 _CPU_CHUNK_BYTES = 32 * 2**20  # A CPU is fastest when a chunk stays in its cache.
 
 Tree = Any
@@ -51,11 +52,11 @@ class Plan(NamedTuple):
     @property
     def slots(self) -> int:
         """The episodes and the padding that fills the last chunks."""
-        return self.mesh.size * self.chunks * self.chunk_size
+        return self.mesh.shape[_EPISODES] * self.chunks * self.chunk_size
 
     @property
     def sharded(self) -> NamedSharding:
-        return NamedSharding(self.mesh, PartitionSpec(_AXIS))
+        return NamedSharding(self.mesh, PartitionSpec(_EPISODES))
 
     @property
     def replicated(self) -> NamedSharding:
@@ -66,17 +67,22 @@ class Plan(NamedTuple):
         return np.minimum(np.arange(start, start + self.slots), stop - 1)
 
 
-def make_plan(count: int, episode_bytes: Callable[[], int], resources: Resources) -> Plan:
+def make_plan(
+    count: int, episode_bytes: Callable[[], int], resources: Resources, images: int = 0
+) -> Plan:
     """Spreads `count` episodes evenly over no more devices than help.
 
     Args:
         count: Episodes in one call.
         episode_bytes: Estimates the working memory of one episode; called only when needed.
         resources: The user's limits.
+        images: How many images an episode passes to `over_images`. Devices that get no episode
+            of their own then share these.
     """
     devices = jax.devices()[: resources.devices or None]
     share = math.ceil(count / len(devices))
-    mesh = Mesh(devices[: math.ceil(count / share)], (_AXIS,))
+    rows = math.ceil(count / share)
+    mesh = _mesh(rows, max(min(len(devices) // rows, images // _MIN_IMAGES_A_DEVICE), 1))
     largest = resources.chunk_size or (share > 1 and _chunk_bytes() // episode_bytes()) or 1
     chunks = math.ceil(share / largest)
     return Plan(mesh, count, math.ceil(share / chunks), chunks)
@@ -84,7 +90,7 @@ def make_plan(count: int, episode_bytes: Callable[[], int], resources: Resources
 
 def batch_plan(batch_size: int, resources: Resources) -> Plan:
     """One chunk of `batch_size` independent items on every device."""
-    mesh = Mesh(jax.devices()[: resources.devices or None], (_AXIS,))
+    mesh = _mesh(len(jax.devices()[: resources.devices or None]), 1)
     return Plan(mesh, mesh.size * batch_size, batch_size, 1)
 
 
@@ -143,6 +149,36 @@ def mean_gradient(
     return _over_chunks(plan, chunk_gradient, (params, shared), (episodes, weights))[0]
 
 
+def over_images(function: Callable[[Array, Array], Tree], images: Array, mask: Array) -> Tree:
+    """`function(images, mask)`, which returns a row an image and a shared part, split by image.
+
+    Each of the episode's devices computes some rows and receives all. Whatever `function` sums
+    over images, it must pass through `total_over_images`.
+    """
+    if (devices := _image_devices()) == 1:
+        return function(images, mask)
+
+    def own_part(array: Array) -> Array:
+        padded = jnp.pad(array, [(0, -len(array) % devices)] + [(0, 0)] * (array.ndim - 1))
+        return padded.reshape(devices, -1, *array.shape[1:])[lax.axis_index(_IMAGES)]
+
+    rows, shared = function(own_part(images), own_part(mask))
+    return lax.all_gather(rows, _IMAGES, tiled=True)[: len(images)], shared
+
+
+def total_over_images(partial_sums: Tree) -> Tree:
+    """Adds up over the devices that share one episode's images, if several do."""
+    return lax.psum(partial_sums, _IMAGES) if _image_devices() > 1 else partial_sums
+
+
+def _image_devices() -> int:
+    return jax.sharding.get_abstract_mesh().shape.get(_IMAGES, 1)
+
+
+def _mesh(rows: int, columns: int) -> Mesh:
+    return Mesh(np.reshape(jax.devices()[: rows * columns], (rows, columns)), (_EPISODES, _IMAGES))
+
+
 def _over_chunks(plan: Plan, function: Callable[..., Tree], shared: Tree, items: Tree) -> Tree:
     """`function(shared, chunk)` returns a pair: one part to sum over chunks, and one to join."""
     function = jax.jit(function, inline=True)  # Traced once, though used twice below.
@@ -160,7 +196,7 @@ def _over_chunks(plan: Plan, function: Callable[..., Tree], shared: Tree, items:
             zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), like)
             total, rows = lax.scan(add_chunk, zeros, chunks)
             rows = jax.tree.map(lambda x: lax.collapse(x, 0, 2), rows)
-        return lax.psum(total, _AXIS), rows
+        return lax.psum(lax.pmean(total, _IMAGES), _EPISODES), rows
 
     specs = plan.replicated.spec, plan.sharded.spec
     sharded = jax.shard_map(

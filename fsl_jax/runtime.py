@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib.util
 import os
 import platform
 from pathlib import Path
@@ -22,7 +23,9 @@ def prepare(cache_dir: Path) -> None:
     """Call before JAX first computes. Whatever the user has configured in JAX stays."""
     _cache_compilations(cache_dir / f"compiled-{os.getuid()}")
     _split_cpu_into_devices()
-    if jax.default_backend() == "cpu":
+    # Asking JAX for its platform would start the threads that this has to precede.
+    has_accelerator = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
+    if not has_accelerator or jax.config.values["jax_platforms"] == "cpu":
         _keep_freed_memory()
 
 

@@ -18,6 +18,7 @@ class Conv4(Backbone):
 
     width: int = 64
     strided: bool = False
+    splits_images = True
 
     def setup(self) -> None:
         stride, pool = (2, False) if self.strided else (1, True)

@@ -32,11 +32,18 @@ def convolve(images: Array, kernel: Array, stride: int = 1) -> Array:
     return _forward_p.bind(images, kernel.astype(images.dtype), geometry=geometry)
 
 
-def extract_patches(images: Array, size: int, stride: int) -> Array:
-    """What each output pixel of `convolve` sees: [n, output pixels, size * size * channels]."""
-    width = size * size * images.shape[-1]
-    identity = jnp.eye(width, dtype=images.dtype).reshape(size, size, -1, width)
-    return lax.collapse(convolve(images, identity, stride), 1, 3)
+def patch_moments(images: Array, size: int, stride: int) -> tuple[Array, Array]:
+    """Each image's mean of the patches that `convolve` sees, [n, p], and of their outer products."""
+    geometry = Geometry(images.shape[1], images.shape[2], size, stride)
+
+    def on_accelerator(images: Array) -> tuple[Array, Array]:
+        identity = jnp.eye(size * size * images.shape[-1], dtype=images.dtype)
+        rows = xla_forward(images, identity.reshape(size, size, images.shape[-1], -1), geometry)
+        rows = lax.collapse(rows, 1, 3)
+        return rows.mean(1), rows.mT @ rows / rows.shape[1]
+
+    on_cpu = functools.partial(cpu_convolution.patch_moments, geometry=geometry)
+    return lax.platform_dependent(images, cpu=on_cpu, default=on_accelerator)
 
 
 def xla_forward(images: Array, kernel: Array, geometry: Geometry) -> Array:

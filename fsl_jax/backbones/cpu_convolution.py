@@ -84,6 +84,12 @@ def kernel_gradient(images: Array, cotangent: Array, geometry: Geometry) -> Arra
     return gradient.reshape(geometry.size, geometry.size, inputs, outputs)
 
 
+def patch_moments(images: Array, geometry: Geometry) -> tuple[Array, Array]:
+    rows = patches(images, geometry)
+    rows = rows.reshape(len(images), -1, rows.shape[1])
+    return rows.mean(1), _transposed(rows) @ rows / rows.shape[1]
+
+
 def patches(images: Array, geometry: Geometry) -> Array:
     """What each output pixel sees: [n * output pixels, size * size * channels]."""
     return _windows(images, geometry.size, geometry.stride, geometry.padding, geometry.output)

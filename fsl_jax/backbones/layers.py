@@ -6,6 +6,7 @@ the running statistics if the collection `batch_stats` is mutable.
 """
 
 import functools
+from typing import ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from jax import Array, lax
 from fsl_jax.backbones.convolution import convolve
 from fsl_jax.backbones.fusion import computed_once
 from fsl_jax.backbones.pooling import first_layer_moments, max_pool_2x2, pooled_first_layer
+from fsl_jax.parallel import total_over_images
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
@@ -26,8 +28,12 @@ _he_normal = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
 class Backbone(nn.Module):
     """A feature extractor in two parts, so that a frozen trunk is computed once per image.
 
-    Subclasses keep the last block's variables in a submodule named `last_block`.
+    Subclasses keep the last block's variables in a submodule named `last_block`. One whose
+    only batch statistics are `ConvNorm`'s may set `splits_images`, which lets several devices
+    share the images of one training episode or batch.
     """
+
+    splits_images: ClassVar[bool] = False
 
     def __call__(self, images: Array, batch_mask: Array | None = None) -> Array:
         """Maps images in [0, 1], [n, height, width, channels], to features [n, d]."""
@@ -86,11 +92,12 @@ class ConvNorm(nn.Module):
         if batch_mask is None:
             mean, variance = sign * running_mean.value, running_variance.value
         else:
-            weights = batch_mask / jnp.maximum(batch_mask.sum(), 1)
-            mean, square = map(computed_once, moments(weights))
+            weights = batch_mask.astype(jnp.float32)
+            images, sums = total_over_images((weights.sum(), jnp.stack(moments(weights))))
+            mean, square = computed_once(sums) / jnp.maximum(images, 1)
             variance = jnp.maximum(square - mean**2, 0)
             if self.is_mutable_collection("batch_stats") and not self.is_initializing():
-                count = batch_mask.sum() * float(np.prod(sides))
+                count = images * float(np.prod(sides))
                 rate = jnp.where(count > 1, 1 - _MOMENTUM, 0)  # One value has no variance.
                 unbiased = variance * count / jnp.maximum(count - 1, 1)
                 running_mean.value += rate * (sign * mean - running_mean.value)
@@ -100,6 +107,6 @@ class ConvNorm(nn.Module):
 
 
 def _moments(maps: Array, weights: Array) -> tuple[Array, Array]:
-    """Each channel's mean and mean square, with images weighted by `weights` [n]."""
+    """Each channel's spatial mean and mean square, summed over images with `weights` [n]."""
     weights = weights[:, None]
     return (weights * maps.mean((1, 2))).sum(0), (weights * (maps**2).mean((1, 2))).sum(0)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from fsl_jax.backbones.convolution import convolve, extract_patches
+from fsl_jax.backbones.convolution import convolve, patch_moments
 from fsl_jax.backbones.fusion import computed_once
 
 _CORNERS = list(itertools.product((0, 1), repeat=2))
@@ -49,13 +49,11 @@ def first_layer_moments(images: Array, kernel: Array, weights: Array) -> tuple[A
 
     They follow from the moments of the patches, which have fewer channels and no gradient.
     """
-    patches = extract_patches(images, size=4, stride=2)
-    weights = weights / patches.shape[1]
     kernel = lax.collapse(_window_kernel(kernel), 0, 3)
     with jax.default_matmul_precision("highest"):
-        mean = weights @ patches.sum(1) @ kernel
-        gram = jnp.tensordot(weights, jnp.einsum("npi,npj->nij", patches, patches), axes=1)
-        square = (gram @ kernel * kernel).sum(0)
+        means, products = patch_moments(images, size=4, stride=2)
+        mean = weights @ means @ kernel
+        square = (jnp.tensordot(weights, products, axes=1) @ kernel * kernel).sum(0)
     return mean.reshape(4, -1).mean(0), square.reshape(4, -1).mean(0)
 
 

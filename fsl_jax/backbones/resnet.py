@@ -33,6 +33,7 @@ class ResNet10(Backbone):
 
     width: int = 64
     small_images: bool = False
+    splits_images = True
 
     def setup(self) -> None:
         self.stem = ConvNorm(self.width, 3, 1) if self.small_images else ConvNorm(self.width, 7, 2)

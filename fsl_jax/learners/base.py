@@ -1,5 +1,6 @@
 """What a learner is: pure functions of one episode, with `jit` and `vmap` left to the caller."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -9,6 +10,8 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from fsl_jax.parallel import over_images
 
 Tree = Any
 Variables = dict[str, Tree]
@@ -70,6 +73,7 @@ class Learner(NamedTuple):
             statistics. None if the learner is not trained on episodes.
         transductive: Whether one query can affect the prediction for another.
         fixed_ways: Whether the variables suit only the number of classes given to `init`.
+        splits_images: Whether `rehearse` can spread one episode over several devices.
     """
 
     init: Callable[[Array, Array, int], Variables]
@@ -79,6 +83,7 @@ class Learner(NamedTuple):
     rehearse: Rehearse | None = None
     transductive: bool = False
     fixed_ways: bool = False
+    splits_images: bool = False
 
 
 InitHead = Callable[[Array, int, int], Tree]
@@ -121,7 +126,7 @@ def feature_learner(
     ) -> tuple[Array, Tree]:
         images = jnp.concatenate([support.inputs, queries.inputs])
         mask = jnp.concatenate([support.mask, queries.mask])
-        features, statistics = apply_backbone(backbone, variables["backbone"], images, mask)
+        features, statistics = training_features(backbone, variables["backbone"], images, mask)
         support_features, query_features = jnp.split(features, [len(support.mask)])
         adapt_key, predict_key = jax.random.split(key)
         adapted = adapt(
@@ -133,7 +138,8 @@ def feature_learner(
         return predict(variables, adapted, queries, predict_key), statistics
 
     init = initialiser(backbone, init_head)
-    return Learner(init, encode, adapt, predict, rehearse, transductive, fixed_ways)
+    traits = transductive, fixed_ways, splits_images(backbone)
+    return Learner(init, encode, adapt, predict, rehearse, *traits)
 
 
 def apply_backbone(
@@ -146,6 +152,17 @@ def apply_backbone(
     """The backbone's output, and its running statistics: all its collections but `params`."""
     mutable = [name for name in collections if name != "params"]
     return backbone.apply(collections, inputs, batch_mask, mutable=mutable, method=method)
+
+
+def splits_images(backbone: nn.Module) -> bool:
+    return getattr(backbone, "splits_images", False)
+
+
+def training_features(
+    backbone: nn.Module, collections: Tree, images: Array, mask: Array
+) -> tuple[Array, Tree]:
+    """`apply_backbone` with batch statistics, on as many devices as the plan gives this batch."""
+    return over_images(functools.partial(apply_backbone, backbone, collections), images, mask)
 
 
 def keep_images(variables: Variables, images: Array) -> Array:

@@ -13,7 +13,14 @@ from fsl_jax.augment import Augmentation, to_float
 from fsl_jax.data.feeders import Batch
 from fsl_jax.data.sampling import Shape
 from fsl_jax.evaluation.episodes import split_episode
-from fsl_jax.learners.base import Learner, Tree, Variables, apply_backbone, initialiser
+from fsl_jax.learners.base import (
+    Learner,
+    Tree,
+    Variables,
+    initialiser,
+    splits_images,
+    training_features,
+)
 from fsl_jax.learners.linear import classify, init_linear
 
 Metrics = dict[str, Array]
@@ -26,10 +33,12 @@ class Objective(NamedTuple):
         init: `(key, images)` gives the variables, `{"backbone": ..., "head": ...}`.
         loss: `(params, state, batch, key, step)` gives the loss, and the new state and metrics.
             `params` and `state` are the variables as `split_variables` parts them.
+        splits_images: Whether several devices can share one group.
     """
 
     init: Callable[[Array, Array], Variables]
     loss: Callable[[Tree, Tree, Batch, Array, Array], tuple[Array, tuple[Tree, Metrics]]]
+    splits_images: bool = False
 
 
 def split_variables(variables: Variables) -> tuple[Tree, Tree]:
@@ -60,7 +69,7 @@ def episodic(learner: Learner, shape: Shape, augment: Augmentation) -> Objective
         metrics = {"accuracy": losses.accuracy(log_probabilities, answers)}
         return losses.cross_entropy(log_probabilities, answers), (state, metrics)
 
-    return Objective(init, loss)
+    return Objective(init, loss, learner.splits_images)
 
 
 def supervised(backbone: nn.Module, classes: int, bsr: float, augment: Augmentation) -> Objective:
@@ -77,10 +86,12 @@ def supervised(backbone: nn.Module, classes: int, bsr: float, augment: Augmentat
     def loss(params: Tree, state: Tree, batch: Batch, key: Array, step: Array) -> Tree:
         images = augment(to_float(batch.images), key)
         collections = join_variables(params, state)["backbone"]
-        features, state = apply_backbone(backbone, collections, images, jnp.ones(len(images), bool))
+        features, state = training_features(
+            backbone, collections, images, jnp.ones(len(images), bool)
+        )
         log_probabilities = classify(params["head"], features)
         total = losses.cross_entropy(log_probabilities, batch.labels)
         total += bsr * losses.batch_spectral_penalty(features)
         return total, (state, {"accuracy": losses.accuracy(log_probabilities, batch.labels)})
 
-    return Objective(init, loss)
+    return Objective(init, loss, splits_images(backbone))

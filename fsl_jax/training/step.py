@@ -54,7 +54,8 @@ def make_step(
         arguments = *split_variables(variables), group, key, np.int32(0)
         return parallel.working_bytes(jax.grad(loss, has_aux=True), *arguments)
 
-    plan = parallel.make_plan(groups, group_bytes, resources)
+    images = len(group.labels) if objective.splits_images else 0
+    plan = parallel.make_plan(groups, group_bytes, resources, images)
 
     def group_loss(shared: Tree, numbered: tuple[Batch, Array]) -> Tree:
         (params, (statistics, key, step)), (batch, number) = shared, numbered

@@ -1,0 +1,48 @@
+"""What is timed, and how. Both environments import this, so it needs only the standard library."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class StepCase(NamedTuple):
+    """One Adam step of Conv-4 in float32, on random images that are already on the device."""
+
+    learner: str
+    size: int
+    channels: int
+    width: int
+    episodes: int
+    ways: int
+    shots: int
+    queries: int
+    inner_steps: int = 0
+
+
+STEP_CASES = {
+    "MAML, 84 px, 4 episodes": StepCase("maml", 84, 3, 32, 4, 5, 1, 15, inner_steps=5),
+    "MAML, 32 px, 4 episodes": StepCase("maml", 32, 3, 32, 4, 5, 1, 15, inner_steps=5),
+    "MAML, 28 px, 32 episodes": StepCase("maml", 28, 1, 64, 32, 5, 1, 1, inner_steps=1),
+    "ProtoNet, 32 px, 8 episodes of 55": StepCase("protonet", 32, 3, 64, 8, 5, 5, 6),
+    "ProtoNet, 32 px, 1 episode of 180": StepCase("protonet", 32, 3, 64, 1, 20, 3, 6),
+    "ProtoNet, 28 px, 1 episode of 360": StepCase("protonet", 28, 1, 64, 1, 60, 1, 5),
+    "ProtoNet, 84 px, 1 episode of 100": StepCase("protonet", 84, 3, 64, 1, 5, 5, 15),
+}
+INNER_RATE = 0.01
+
+
+def measure(step: Callable[[], object]) -> dict[str, float]:
+    """Seconds of the first call, which compiles, and the median of later ones."""
+
+    def timed() -> float:
+        start = time.perf_counter()
+        step()
+        return time.perf_counter() - start
+
+    first = timed()
+    timed()
+    times: list[float] = []
+    while len(times) < 3 or sum(times) < 1.5:
+        times.append(timed())
+    return {"first": first, "steady": statistics.median(times)}
