@@ -1,4 +1,4 @@
-"""Times PyTorch's training steps in several settings, and prints JSON: case, setting, seconds."""
+"""Times PyTorch's training steps and prints JSON. Arguments: a case, and optionally one setting."""
 
 import itertools
 import json
@@ -75,9 +75,9 @@ if __name__ == "__main__":
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")  # As JAX's.
     case = STEP_CASES[sys.argv[1]]
-    settings = itertools.product(forms_of(case), LAYOUTS)
     times = {
-        f"{form}, {layout}": measure(make_step(case, form, LAYOUTS[layout]))
-        for form, layout in settings
+        setting: measure(make_step(case, form, LAYOUTS[layout]))
+        for form, layout in itertools.product(forms_of(case), LAYOUTS)
+        if (setting := f"{form}, {layout}") in sys.argv[2:] or not sys.argv[2:]
     }
     print(json.dumps(times))

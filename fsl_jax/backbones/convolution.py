@@ -35,15 +35,11 @@ def convolve(images: Array, kernel: Array, stride: int = 1) -> Array:
 def patch_moments(images: Array, size: int, stride: int) -> tuple[Array, Array]:
     """Each image's mean of the patches that `convolve` sees, [n, p], and of their outer products."""
     geometry = Geometry(images.shape[1], images.shape[2], size, stride)
-
-    def on_accelerator(images: Array) -> tuple[Array, Array]:
-        identity = jnp.eye(size * size * images.shape[-1], dtype=images.dtype)
-        rows = xla_forward(images, identity.reshape(size, size, images.shape[-1], -1), geometry)
-        rows = lax.collapse(rows, 1, 3)
-        return rows.mean(1), rows.mT @ rows / rows.shape[1]
-
-    on_cpu = functools.partial(cpu_convolution.patch_moments, geometry=geometry)
-    return lax.platform_dependent(images, cpu=on_cpu, default=on_accelerator)
+    return lax.platform_dependent(
+        images,
+        cpu=functools.partial(cpu_convolution.patch_moments, geometry=geometry),
+        default=functools.partial(xla_patch_moments, geometry=geometry),
+    )
 
 
 def xla_forward(images: Array, kernel: Array, geometry: Geometry) -> Array:
@@ -66,6 +62,13 @@ def xla_kernel_gradient(images: Array, cotangent: Array, geometry: Geometry) -> 
     shape = (geometry.size, geometry.size, images.shape[-1], cotangent.shape[-1])
     like = jax.ShapeDtypeStruct(shape, cotangent.dtype)
     return jax.linear_transpose(lambda w: xla_forward(images, w, geometry), like)(cotangent)[0]
+
+
+def xla_patch_moments(images: Array, geometry: Geometry) -> tuple[Array, Array]:
+    size, channels = geometry.size, images.shape[-1]
+    identity = jnp.eye(size * size * channels, dtype=images.dtype).reshape(size, size, channels, -1)
+    rows = lax.collapse(xla_forward(images, identity, geometry), 1, 3)
+    return rows.mean(1), rows.mT @ rows / rows.shape[1]
 
 
 def _primitive(name: str, xla: Form, cpu: Form, shares_kernel: bool) -> Primitive:

@@ -1,0 +1,172 @@
+"""Prints our times beside the peers', as Markdown. Run it through `make benchmark`.
+
+Each timing is a process of its own. Ours and the peer's alternate, and the fastest round counts.
+"""
+
+import argparse
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from importlib import metadata
+from pathlib import Path
+
+from benchmarks.cases import STEP_CASES
+from fsl_jax.data.splits import official_classes
+
+# fsl_jax tells glibc to keep freed memory, so PyTorch gets that too, and huge pages besides.
+ALLOCATORS = {
+    "tuned malloc": {
+        "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184:"
+        "glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1"
+    },
+    "default malloc": {},
+}
+
+
+def call(
+    python: str, *arguments: object, environment: dict[str, str] | None = None
+) -> tuple[float, str]:
+    """The seconds that a Python process takes, and its output."""
+    start = time.perf_counter()
+    command = [python, *map(str, arguments)]
+    done = subprocess.run(
+        command, env=os.environ | (environment or {}), capture_output=True, text=True
+    )
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
+    return time.perf_counter() - start, done.stdout
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def compare_steps(peer: str, cases: list[str], rounds: int) -> None:
+    columns = (
+        "Ours (ms)",
+        "Our compile (s)",
+        "PyTorch's best (ms)",
+        "Ratio",
+        "With default malloc",
+        "Its best setting",
+    )
+    print_row("Training step", *columns)
+    print_row(*["---"] * 7)
+    for case in cases:
+
+        def time_peer(allocator: str, *setting: str, case: str = case) -> dict[str, float]:
+            _, output = call(
+                peer,
+                "-m",
+                "benchmarks.peer_steps",
+                case,
+                *setting,
+                environment=ALLOCATORS[allocator],
+            )
+            return {name: times["steady"] for name, times in json.loads(output).items()}
+
+        survey = time_peer("tuned malloc")
+        setting = min(survey, key=survey.__getitem__)
+        ours, theirs = [], {allocator: [] for allocator in ALLOCATORS}
+        for _ in range(rounds):
+            ours.append(json.loads(call(sys.executable, "-m", "benchmarks.our_steps", case)[1]))
+            for allocator, times in theirs.items():
+                times.append(time_peer(allocator, setting)[setting])
+        steady, first = (min(each[key] for each in ours) for key in ("steady", "first"))
+        best, plain = min(map(min, theirs.values())), min(theirs["default malloc"])
+        cells = f"{1e3 * steady:.0f}", f"{first - steady:.1f}", f"{1e3 * best:.0f}"
+        print_row(case, *cells, f"**{best / steady:.2f}×**", f"{plain / steady:.2f}×", setting)
+
+
+def compare_commands(peer: str, data_dir: Path, episodes: int, rounds: int) -> None:
+    folders = [
+        list(map(str, (data_dir / "cifar_fs").glob(f"**/{name}")))
+        for name in official_classes("cifar_fs", "test")
+    ]
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        (scratch / "classes.json").write_text(json.dumps(folders))
+
+        def time_peer(allocator: str, workers: int, layout: str) -> float:
+            arguments = scratch / "classes.json", episodes, workers, layout
+            return call(
+                peer,
+                "-m",
+                "benchmarks.peer_episodes",
+                *arguments,
+                environment=ALLOCATORS[allocator],
+            )[0]
+
+        def time_ours(cache: int) -> float:
+            flags = (
+                f"--data_dir={data_dir}",
+                f"--cache_dir={scratch}/{cache}",
+                f"--workdir={scratch}/run",
+            )
+            overrides = (
+                "--config.train.steps=0",
+                "--config.eval.shots=5",
+                f"--config.eval.episodes={episodes}",
+            )
+            return call(
+                sys.executable, "launch.py", "--config=protonet_cifar_fs", *flags, *overrides
+            )[0]
+
+        cold, warm = zip(*[(time_ours(i), time_ours(i)) for i in range(rounds)], strict=True)
+        settings = [
+            ("tuned malloc", workers, "channels_last") for workers in (0, 1, os.cpu_count() or 2)
+        ]
+        settings += [
+            ("tuned malloc", 0, "contiguous_format"),
+            ("default malloc", 0, "channels_last"),
+        ]
+        survey = {setting: time_peer(*setting) for setting in settings}
+        setting = min(survey, key=survey.__getitem__)
+        best = min(survey[setting], *(time_peer(*setting) for _ in range(rounds)))
+
+    print_row(
+        f"{episodes:,} test episodes, whole command",
+        "Ours (s)",
+        "EasyFSL's best (s)",
+        "Ratio",
+        "Its best setting",
+    )
+    print_row(*["---"] * 5)
+    for label, times in (("Cache filled", warm), ("First run: decodes and compiles", cold)):
+        description = "{}, {} workers, {}".format(*setting)
+        print_row(
+            label, f"{min(times):.1f}", f"{best:.1f}", f"**{best / min(times):.1f}×**", description
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", required=True, help="the Python of the peers' environment")
+    parser.add_argument("--data_dir", type=Path, default="data", help="holds cifar_fs/")
+    parser.add_argument("--only", default="", help="the rows whose name contains this")
+    parser.add_argument("--episodes", type=int, default=1000)
+    parser.add_argument("--rounds", type=int, default=3)
+    flags = parser.parse_args()
+    _, torch = call(flags.peer, "-c", "import torch; print(torch.__version__, end='')")
+    print(
+        f"{os.cpu_count()} {platform.machine()} cores, JAX {metadata.version('jax')}, PyTorch {torch}\n"
+    )
+    if cases := [case for case in STEP_CASES if flags.only in case]:
+        compare_steps(flags.peer, cases, flags.rounds)
+        print()
+    if flags.only not in "test episodes, whole command":
+        return
+    if (flags.data_dir / "cifar_fs").is_dir():
+        compare_commands(flags.peer, flags.data_dir.absolute(), flags.episodes, flags.rounds)
+    else:
+        print(
+            f"The whole command was not timed: there is no {flags.data_dir}/cifar_fs. Set DATA_DIR."
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,73 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+
+import fsl_jax
+from fsl_jax import runtime
+from fsl_jax.cli import main
+from tests import toy_data
+
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_dir(tmp_path_factory):
+    """Keeps the tests out of the user's own cache."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    runtime.prepare(runtime.default_cache_dir())
+    return runtime.default_cache_dir()
+
+
+@pytest.fixture(scope="session")
+def toy_folder(tmp_path_factory):
+    """20 classes of 10 images, which the default fractions split 12/4/4."""
+    root = tmp_path_factory.mktemp("toy")
+    toy_data.write_folders(root, [f"class{i:02d}" for i in range(20)], 10)
+    return root
+
+
+@pytest.fixture
+def config(toy_folder):
+    """An experiment that takes seconds."""
+    config = fsl_jax.default_config()
+    config.data.update(path=str(toy_folder), image_size=16)
+    config.backbone.conv4.width = 8
+    config.train.update(steps=6, ways=3, shots=2, queries=2, episodes_per_step=2, log_every=1)
+    config.train.update(validate_every=2, validation_episodes=8, checkpoint_every=2)
+    config.train.augment.update(shift=1, flip=True)
+    config.eval.update(ways=3, shots=(1, 2), queries=4, episodes=40)
+    return config
+
+
+@pytest.fixture
+def command(config, tmp_path, capsys):
+    """Runs `fsl-jax run` on that experiment, and returns its exit status, output and errors."""
+    file = tmp_path / "toy.py"
+    file.write_text(
+        f"import ml_collections\ndef get_config(): return ml_collections.ConfigDict({config.to_dict()})"
+    )
+
+    def run(*flags):
+        status = main(["run", f"--config={file}", f"--workdir={tmp_path / 'run'}", *flags])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def _folder_from(variable):
+    if variable not in os.environ:
+        pytest.skip(f"{variable} is not set")
+    return Path(os.environ[variable])
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    return _folder_from("FSL_JAX_TEST_DATA")
+
+
+@pytest.fixture(scope="session")
+def split_lists():
+    return _folder_from("FSL_JAX_TEST_SPLITS")
