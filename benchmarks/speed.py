@@ -152,9 +152,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()
     _, torch = call(flags.peer, "-c", "import torch; print(torch.__version__, end='')")
-    print(
-        f"{os.cpu_count()} {platform.machine()} cores, JAX {metadata.version('jax')}, PyTorch {torch}\n"
-    )
+    machine = f"{os.cpu_count()} {platform.machine()} cores"
+    print(f"{machine}, JAX {metadata.version('jax')}, PyTorch {torch}\n")
     if cases := [case for case in STEP_CASES if flags.only in case]:
         compare_steps(flags.peer, cases, flags.rounds)
         print()

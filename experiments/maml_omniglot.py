@@ -1,4 +1,4 @@
-"""MAML on Omniglot, 5-way 1-shot, with the recipe of Finn et al. (2017). Transductive, as published.
+"""MAML on Omniglot, 5-way 1-shot, with the recipe of Finn et al. (2017). Transductive.
 
     python launch.py --config=experiments/maml_omniglot.py --data_dir=DIR
 

@@ -1,9 +1,9 @@
-"""MAML on tieredImageNet, 5-way 1-shot, with the miniImageNet recipe of Finn et al. (2017). Transductive.
+"""MAML on tieredImageNet, 5-way 1-shot, with the miniImageNet recipe of Finn et al. (2017).
 
     python launch.py --config=experiments/maml_tiered.py --data_dir=DIR
 
-For 5-shot, add --config.train.shots=5 --config.eval.shots=5. The decoded images take 16.5 GB of
-the cache, and stream from there through tf.data.
+It is transductive. For 5-shot, add --config.train.shots=5 --config.eval.shots=5. The decoded
+images take 16.5 GB of the cache, and stream from there through tf.data.
 """
 
 from ml_collections import ConfigDict

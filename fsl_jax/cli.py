@@ -1,4 +1,4 @@
-"""The `fsl-jax` command. It parses flags, calls the library, and prints errors without a traceback."""
+"""The `fsl-jax` command. It parses flags, calls the library, and prints errors plainly."""
 
 import argparse
 import sys

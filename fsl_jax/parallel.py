@@ -42,10 +42,10 @@ class Resources:
 
 
 class Plan(NamedTuple):
-    """Where `count` episodes go: `chunks` chunks of `chunk_size` on each device of the mesh."""
+    """Where the episodes go: `chunks` chunks of `chunk_size` on each device of the mesh."""
 
     mesh: Mesh
-    count: int
+    episodes: int
     chunk_size: int
     chunks: int
 
@@ -145,7 +145,7 @@ def mean_gradient(
     def chunk_gradient(arguments: Tree, chunk: Tree) -> Tree:
         return jax.value_and_grad(chunk_loss, has_aux=True)(*arguments, *chunk), ()
 
-    weights = (jnp.arange(plan.slots) < plan.count) / plan.count
+    weights = (jnp.arange(plan.slots) < plan.episodes) / plan.episodes
     return _over_chunks(plan, chunk_gradient, (params, shared), (episodes, weights))[0]
 
 

@@ -47,7 +47,8 @@ def command(config, tmp_path, capsys):
     """Runs `fsl-jax run` on that experiment, and returns its exit status, output and errors."""
     file = tmp_path / "toy.py"
     file.write_text(
-        f"import ml_collections\ndef get_config(): return ml_collections.ConfigDict({config.to_dict()})"
+        "from ml_collections import ConfigDict\n"
+        f"def get_config(): return ConfigDict({config.to_dict()})"
     )
 
     def run(*flags):

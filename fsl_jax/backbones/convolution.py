@@ -33,7 +33,7 @@ def convolve(images: Array, kernel: Array, stride: int = 1) -> Array:
 
 
 def patch_moments(images: Array, size: int, stride: int) -> tuple[Array, Array]:
-    """Each image's mean of the patches that `convolve` sees, [n, p], and of their outer products."""
+    """Each image's mean of the patches that `convolve` sees, [n, p], and of their products."""
     geometry = Geometry(images.shape[1], images.shape[2], size, stride)
     return lax.platform_dependent(
         images,

@@ -17,7 +17,7 @@ _CHOICES = {
     "resources.feeder": ("auto", "device", "stream"),
 }
 _LARGEST = 2**31 - 1
-# Bounds, inclusive, of a number or of each item of a tuple. Other shipped numbers lie in [0, 2**31).
+# Bounds, inclusive, of a number or of each item of a tuple. Other numbers lie in [0, 2**31).
 _RANGES = {
     "data.image_size": (8, 1024),
     "data.split_fractions": (0, 1),
@@ -73,5 +73,6 @@ def check(config: ConfigDict) -> None:
     fractions = config.data.split_fractions
     require(
         len(fractions) == 3 and math.isclose(sum(fractions), 1),
-        f"data.split_fractions must be three shares (train, val, test) that sum to 1, not {fractions}.",
+        f"data.split_fractions must be three shares (train, val, test) that sum to 1, "
+        f"not {fractions}.",
     )

@@ -48,7 +48,7 @@ def load_config(name_or_path: str | os.PathLike[str]) -> ConfigDict:
 
 
 def completed(given: ConfigDict) -> ConfigDict:
-    """A locked copy, with defaults for what is missing. Unknown keys and wrong types are refused."""
+    """A locked copy with defaults for what is missing. Refuses unknown keys and wrong types."""
     config = default_config()
     for key, value in flatten(given.to_dict()).items():
         _assign(config, key, value)
@@ -84,7 +84,7 @@ def _assign(config: ConfigDict, key: str, value: Any) -> None:
 
 
 def _parse(text: str, current: Any) -> Any:
-    """Reads `text` as a value like `current`. What does not fit stays text, and is refused later."""
+    """Reads `text` as a value like `current`. What does not fit stays text, to be refused."""
     if isinstance(current, str):
         return text
     if isinstance(current, bool):

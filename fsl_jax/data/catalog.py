@@ -83,7 +83,8 @@ DATASETS = {
         lambda location, split: tiered.read(location.root, split),
         "Get it from https://github.com/renmengye/few-shot-ssl-public, or from learn2learn's "
         "mirror, Zenodo record 7978538. Layouts: {train,val,test}_images_png.pkl with "
-        "{train,val,test}_labels.pkl, or <WordNet id>/*.jpg, alone or under train/, val/ and test/.",
+        "{train,val,test}_labels.pkl, or <WordNet id>/*.jpg, alone or under train/, val/ and "
+        "test/.",
         Benchmark(84, (448_695, 124_261, 206_209)),
     ),
     "folder": Dataset(
@@ -131,7 +132,7 @@ def departures(images: ImageSet) -> list[str]:
     """How a split differs from the published benchmark's."""
     dataset = describe(images.name)
     if not dataset.benchmark:
-        return [f"{images.name} is not a published benchmark"]
+        return ["it is not a published benchmark"]
     copies = 4 if dataset.rotate else 1
     found = len(images.classes) // copies, len(images.images) // copies
     official = (

@@ -71,8 +71,8 @@ def _characters() -> list[str]:
     ]
     # Digits come first so that their look-alikes go, and `digits` stays unseen.
     candidates = [*"0123456789", *candidates]
-    shapes = [np.ravel(_render(character, _FONTS[0]).resize((12, 12))) for character in candidates]
-    alike = np.corrcoef(shapes) > _LOOK_ALIKE
+    shapes = np.array([_render(character, _FONTS[0]).resize((12, 12)) for character in candidates])
+    alike = np.corrcoef(shapes.reshape(len(shapes), -1)) > _LOOK_ALIKE
     is_repeat = np.tril(alike, -1).any(1)
     return [
         character

@@ -101,7 +101,7 @@ class EpisodeSampler:
 
 @dataclasses.dataclass(frozen=True)
 class BatchSampler:
-    """Flat batches with class labels: consecutive pieces of an endless series of shuffled epochs."""
+    """Flat batches with class labels: consecutive pieces of one shuffled epoch after another."""
 
     images: ImageSet
     batch_size: int

@@ -46,7 +46,7 @@ def class_means(support: Support) -> Array:
 
 
 def _closeness(points: Array, prototypes: Array) -> Array:
-    """Minus the squared distances [m, ways], up to a constant in each row, which softmax ignores."""
+    """Minus the squared distances [m, ways], up to a constant a row, which softmax ignores."""
     centre = prototypes.mean(0)  # A large common offset would cancel badly in the expansion.
     points, prototypes = points - centre, prototypes - centre
     return 2 * jnp.matmul(points, prototypes.T, precision="highest") - (prototypes**2).sum(1)

@@ -29,6 +29,6 @@ def dampened_sgd(
 
     return optax.chain(
         optax.add_decayed_weights(weight_decay),
-        optax.GradientTransformation(init, update),  # type: ignore[arg-type]
+        optax.GradientTransformation(init, update),
         optax.scale(-rate),
     )

@@ -103,5 +103,6 @@ def _require_same(workdir: Path, stored: Mapping[str, Any], wanted: Mapping[str,
     require(
         not differences,
         f"{workdir} was trained differently:{''.join(differences)}\nUndo the change to resume, or "
-        f"name another --workdir. To start from its backbone, add --config.backbone.weights={workdir}",
+        f"name another --workdir. To start from its backbone, add "
+        f"--config.backbone.weights={workdir}",
     )

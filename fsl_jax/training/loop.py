@@ -52,7 +52,7 @@ class Job:
 
 
 class Selection(NamedTuple):
-    """The best variables so far, their step, and their validation accuracy (-1 if there is none)."""
+    """The best variables so far, their step, and their validation accuracy (-1 if none)."""
 
     variables: Variables
     step: np.ndarray
@@ -80,10 +80,10 @@ def train(
 
     with open_checkpoints(workdir / "checkpoints") as checkpoints:
         start = initial_state(variables, job.optimizer), _selection(variables, 0, -1)
-        done, (state, best) = checkpoints.restore(jax.device_put(start, plan.replicated))
+        done, (resumed, best) = checkpoints.restore(jax.device_put(start, plan.replicated))
         log, saved, shown = MetricsLog(workdir / "metrics.jsonl", done), done, {}
         with progress_bar("Training", job.steps, "step", done, keep=True) as bar:
-            for step, state, metrics in parallel.one_ahead(run_from(state, done)):
+            for step, state, metrics in parallel.one_ahead(run_from(resumed, done)):
                 values = {name: float(value) for name, value in jax.device_get(metrics).items()}
                 _require_finite(values, step, saved)
                 log.add(values)
@@ -117,6 +117,6 @@ def _require_finite(metrics: dict[str, float], step: int, saved: int) -> None:
         if not math.isfinite(value):
             kept = f"The checkpoint of step {saved} is kept." if saved else "Nothing was saved."
             raise UserError(
-                f"The {name.replace('_', ' ')} is not finite ({value}) at step {step}. {kept} Lower "
-                "train.optimizer.learning_rate, or the learner's own rate, and train again."
+                f"The {name.replace('_', ' ')} is not finite ({value}) at step {step}. {kept} "
+                "Lower train.optimizer.learning_rate, or the learner's own rate, and train again."
             )
