@@ -32,6 +32,25 @@ STEP_CASES = {
 INNER_RATE = 0.01
 
 
+class HeadCase(NamedTuple):
+    """Our method with options that give EasyFSL's defaults, its class, and its timed episodes."""
+
+    ours: str
+    our_options: dict[str, object]
+    theirs: str
+    episodes: int
+
+
+_TIM = {"temperature": 10.0, "support_weight": 1.0, "cosine": True}
+HEAD_CASES = {
+    "ProtoNet head": HeadCase("protonet", {}, "PrototypicalNetworks", 1000),
+    "SimpleShot head": HeadCase("simpleshot", {"cosine": True}, "SimpleShot", 1000),
+    "TIM head, 50 steps": HeadCase("tim", {"steps": 50, **_TIM}, "TIM", 50),
+    "PT-MAP head, 10 steps": HeadCase("pt_map", {"steps": 10, "normalise": False}, "PTMAP", 50),
+    "LaplacianShot head, 20 steps": HeadCase("laplacianshot", {}, "LaplacianShot", 300),
+}
+
+
 def measure(step: Callable[[], object]) -> dict[str, float]:
     """Seconds of the first call, which compiles, and the median of later ones."""
 

@@ -43,7 +43,7 @@ def our_step(case: StepCase) -> Callable[[], object]:
 
     def advance() -> object:
         nonlocal state
-        state, _ = step(state, batch, np.uint32(0), np.int32(0))
+        state, _ = step(state, batch, np.uint32(0), np.int32(0), np.int32(1))
         return jax.block_until_ready(state)
 
     return advance

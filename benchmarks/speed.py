@@ -4,6 +4,7 @@ Each timing is a process of its own. Ours and the peer's alternate, and the fast
 """
 
 import argparse
+import itertools
 import json
 import os
 import platform
@@ -14,7 +15,8 @@ import time
 from importlib import metadata
 from pathlib import Path
 
-from benchmarks.cases import STEP_CASES
+from benchmarks.cases import HEAD_CASES, STEP_CASES
+from benchmarks.our_heads import write_episodes
 from fsl_jax.data.splits import official_classes
 
 # fsl_jax tells glibc to keep freed memory, so PyTorch gets that too, and huge pages besides.
@@ -80,6 +82,27 @@ def compare_steps(peer: str, cases: list[str], rounds: int) -> None:
         best, plain = min(map(min, theirs.values())), min(theirs["default malloc"])
         cells = f"{1e3 * steady:.0f}", f"{first - steady:.1f}", f"{1e3 * best:.0f}"
         print_row(case, *cells, f"**{best / steady:.2f}×**", f"{plain / steady:.2f}×", setting)
+
+
+def compare_heads(peer: str, cases: list[str], rounds: int) -> None:
+    print_row("Cached features", "Shots", "Ours (ms)", "Our compile (s)", "EasyFSL (ms)", "Ratio")
+    print_row(*["---"] * 6)
+    with tempfile.TemporaryDirectory() as scratch:
+        for case, shots in itertools.product(cases, (1, 5)):
+            write_episodes(file := Path(scratch, "episodes.npz"), shots, episodes=1000)
+            ours, theirs = [], []
+            for _ in range(rounds):
+                ours.append(
+                    json.loads(call(sys.executable, "-m", "benchmarks.our_heads", case, file)[1])
+                )
+                arguments = "-m", "benchmarks.peer_heads", "time", case, file
+                theirs.append(
+                    float(call(peer, *arguments, environment=ALLOCATORS["tuned malloc"])[1])
+                )
+            steady, first = (min(each[key] for each in ours) for key in ("steady", "first"))
+            best = 1000 * min(theirs)  # Ours are seconds for 1,000 episodes, so ms for one.
+            cells = f"{steady:.3f}", f"{first - steady:.1f}", f"{best:.3f}"
+            print_row(case, shots, *cells, f"**{best / steady:.1f}×**")
 
 
 def compare_commands(peer: str, data_dir: Path, episodes: int, rounds: int) -> None:
@@ -156,6 +179,9 @@ def main() -> None:
     print(f"{machine}, JAX {metadata.version('jax')}, PyTorch {torch}\n")
     if cases := [case for case in STEP_CASES if flags.only in case]:
         compare_steps(flags.peer, cases, flags.rounds)
+        print()
+    if cases := [case for case in HEAD_CASES if flags.only in case]:
+        compare_heads(flags.peer, cases, flags.rounds)
         print()
     if flags.only not in "test episodes, whole command":
         return

@@ -1,4 +1,4 @@
-"""From equal weights, our float32 results against PyTorch's in float64. Run with `make parity`."""
+"""From equal weights, our float32 results against the peers' in float64. Run with `make parity`."""
 
 import os
 import subprocess
@@ -9,10 +9,13 @@ import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
 
+from benchmarks import our_heads
+from benchmarks.cases import HEAD_CASES
 from fsl_jax.backbones import Conv4, ResNet10
+from fsl_jax.evaluation.episodes import split_episode
 from fsl_jax.learners.base import Queries, Support
+from fsl_jax.learners.classifiers import init_linear
 from fsl_jax.learners.finetune import finetune, minibatches
-from fsl_jax.learners.linear import init_linear
 from fsl_jax.learners.maml import maml
 from fsl_jax.learners.protonet import protonet
 from fsl_jax.losses import cross_entropy
@@ -100,7 +103,7 @@ def assert_matches(theirs, prefix, ours, tolerance, start=None):
 
 def rehearsed(learner, variables, episode):
     def loss(variables):
-        log_probabilities, running = learner.rehearse(variables, *episode[:2], KEY)
+        log_probabilities, running, _ = learner.rehearse(variables, *episode[:2], KEY)
         return cross_entropy(log_probabilities, episode[2]), (log_probabilities, running)
 
     return jax.jit(jax.grad(loss, has_aux=True))(variables)
@@ -162,3 +165,24 @@ def test_ten_fine_tuning_steps(pytorch, tune, frozen_blocks):
     )
     assert_matches(theirs, "running", in_torch_layout(running.get("batch_stats", {})), 1e-4)
     assert_matches(theirs, "weight", weights, 5e-3, start[-len(weights) :])
+
+
+@pytest.mark.parametrize("shots", [1, 5])
+@pytest.mark.parametrize("name", HEAD_CASES)
+def test_heads_against_easyfsl(name, shots, tmp_path):
+    file = tmp_path / "episodes.npz"
+    our_heads.write_episodes(file, shots, episodes=20)
+    table, (shape, draw) = our_heads.read_episodes(file)
+    learner, variables = our_heads.learner_of(name), {"head": {}}
+
+    def answer(rows, labels):
+        support, queries, _ = split_episode(jnp.array(table)[rows], labels, shape)
+        return learner.predict(variables, learner.adapt(variables, support, KEY), queries, KEY)
+
+    ours = np.exp(jax.jit(jax.vmap(answer))(*draw))
+    command = [os.environ["PEER_PYTHON"], "-m", "benchmarks.peer_heads", "answer", name, file]
+    subprocess.run(command, check=True)
+    error = np.abs(ours - np.load(file)["probabilities"]).max()
+    accuracy = (ours.argmax(2) == draw.labels[:, shape.support_size :]).mean()
+    print(f" largest difference: {error:.0e}, accuracy: {accuracy:.2f}", end="")
+    assert error < 2e-3 and 0.3 < accuracy < 0.99

@@ -12,7 +12,7 @@ import fsl_jax
 
 
 def get_config() -> ConfigDict:
-    config = fsl_jax.load_config("maml_cifar_fs")
-    config.data.update(name="tiered_imagenet", image_size=84)
+    config = fsl_jax.load_config("maml_mini")
+    config.data.name = "tiered_imagenet"
     config.resources.feeder = "stream"
     return config

@@ -2,8 +2,9 @@
 
     python launch.py --config=experiments/protonet_omniglot.py --data_dir=DIR
 
-The paper trains at the shot count that it tests: for 5-shot, add --config.train.shots=5. It stops
-when validation stops improving; this runs a fixed 20,000 episodes and selects on validation.
+The paper trains at the shot count that it tests: for 5-shot, add --config.train.shots=5
+--config.eval.shots=5. It stops when validation stops improving; this runs a fixed 20,000 episodes
+and selects on validation.
 """
 
 from ml_collections import ConfigDict
@@ -19,4 +20,5 @@ def get_config() -> ConfigDict:
         milestones=tuple(i / 10 for i in range(1, 10)),
         factors=tuple(0.5**i for i in range(1, 10)),
     )
+    config.eval.shots = (1,)
     return config

@@ -13,4 +13,5 @@ def get_config() -> ConfigDict:
     config.train.update(steps=10_000, queries=2, episodes_per_step=2)
     config.train.optimizer.update(learning_rate=3e-3, schedule="cosine", milestones=(), factors=())
     config.train.augment.update(warp=0.15, shift=2)
+    config.eval.shots = (1, 5)
     return config

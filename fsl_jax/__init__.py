@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "run": "protocols",
     "Results": "reports.results",
+    "compare": "reports.comparison",
     "load_config": "config.loading",
     "default_config": "config.defaults",
     "UserError": "errors",

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import fsl_jax
-from fsl_jax.errors import UserError, suggest
+from fsl_jax.errors import UserError, require, suggest
 
 _OVERRIDE = "--config."
 _RUN_FLAGS = {
@@ -21,7 +21,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
     flags, rest = _parser().parse_known_args(argv)
     try:
-        _run(flags, _overrides(rest))
+        if flags.command == "run":
+            _run(flags, _overrides(rest))
+        else:
+            _compare(flags, rest)
     except (UserError, OSError, MemoryError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -47,6 +50,18 @@ def _parser() -> argparse.ArgumentParser:
     for flag, (metavar, meaning) in _RUN_FLAGS.items():
         run.add_argument(flag, metavar=metavar, help=meaning, required=flag == "--config")
     run.set_defaults(data_dir="data")
+    summary = "paired differences between runs that were tested on the same episodes"
+    compare = commands.add_parser(
+        "compare",
+        help=summary,
+        description=f"{summary.capitalize()}. The first run is the baseline.",
+        epilog="Runs that differ only in their seed, or that have the same NAME, are averaged.",
+        allow_abbrev=False,
+    )
+    compare.add_argument(
+        "workdirs", nargs="+", metavar="[NAME=]WORKDIR", help="or a folder under its evals/"
+    )
+    compare.add_argument("--format", default="markdown", help="markdown (default), csv or latex")
     return parser
 
 
@@ -78,3 +93,11 @@ def _run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     for key, text in overrides.items():
         override(config, key, text)
     print(fsl_jax.run(config, flags.workdir, data_dir=flags.data_dir, cache_dir=flags.cache_dir))
+
+
+def _compare(flags: argparse.Namespace, rest: list[str]) -> None:
+    for argument in rest:
+        require(
+            not argument.startswith("--"), f"Unknown flag '{argument}'. There is only --format."
+        )
+    print(fsl_jax.compare([*flags.workdirs, *rest]).text(flags.format), end="")

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fsl_jax.errors import UserError
+
 
 @contextlib.contextmanager
 def atomically(path: Path) -> Iterator[Path]:
@@ -34,6 +36,15 @@ def write(path: Path, content: str | bytes) -> None:
 
 def to_json(value: Any) -> str:
     return json.dumps(value, indent=2, allow_nan=False) + "\n"
+
+
+def read_log(path: Path) -> list[dict[str, Any]]:
+    """The records of a JSON Lines log, if there is one, less a last line that a kill has torn."""
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    try:
+        return [json.loads(line) for line in lines if line.strip()]
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}). Move it away, and try again.") from None
 
 
 def _remove(path: Path) -> None:

@@ -4,10 +4,17 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def cross_entropy(log_probabilities: Array, labels: Array, mask: Array | None = None) -> Array:
-    """The mean of -log p(label) over the marked rows of `log_probabilities` [n, classes]."""
-    is_label = labels[:, None] == jnp.arange(log_probabilities.shape[1])
-    losses = -jnp.where(is_label, log_probabilities, 0).sum(1)
+def cross_entropy(
+    log_probabilities: Array, labels: Array, mask: Array | None = None, smoothing: float = 0.0
+) -> Array:
+    """The mean of -log p(label) over the marked rows of `log_probabilities` [n, classes].
+
+    As in MetaOptNet, `smoothing` is shared among the other classes alone.
+    """
+    classes = log_probabilities.shape[1]
+    is_label = labels[:, None] == jnp.arange(classes)
+    others = smoothing / (classes - 1) * log_probabilities if smoothing else 0
+    losses = -jnp.where(is_label, (1 - smoothing) * log_probabilities, others).sum(1)
     if mask is None:
         return losses.mean()
     return jnp.where(mask, losses, 0).sum() / jnp.maximum(mask.sum(), 1)

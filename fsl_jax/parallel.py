@@ -171,6 +171,11 @@ def total_over_images(partial_sums: Tree) -> Tree:
     return lax.psum(partial_sums, _IMAGES) if _image_devices() > 1 else partial_sums
 
 
+def image_numbers(count: int) -> Array:
+    """The places, in the whole episode, of the `count` images that this device holds."""
+    return jnp.arange(count) + (count * lax.axis_index(_IMAGES) if _image_devices() > 1 else 0)
+
+
 def _image_devices() -> int:
     return jax.sharding.get_abstract_mesh().shape.get(_IMAGES, 1)
 

@@ -5,10 +5,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.ndimage import binary_opening
 
-from fsl_jax.backbones import Conv4, ResNet10
-from fsl_jax.backbones.layers import ConvNorm
+from fsl_jax.backbones import Conv4, ResNet10, ResNet12
+from fsl_jax.backbones.dropblock import drop_blocks
+from fsl_jax.backbones.layers import TRAINING, ConvNorm
 from fsl_jax.backbones.pooling import max_pool_2x2, max_pool_3x3
+from fsl_jax.learners.base import apply_backbone
 from tests.test_convolution import assert_close, plain
 
 RANDOM = np.random.default_rng(0)
@@ -83,6 +86,9 @@ def test_the_resnet_pool_matches_flax(sides):
         (Conv4(), 84, 1600, 112_832),
         (Conv4(strided=True), 28, 64, 112_832),
         (ResNet10(), 224, 512, 4_905_792),
+        (ResNet12(), 84, 16_000, 12_424_320),
+        (ResNet12(), 32, 2560, 12_424_320),
+        (ResNet12(pooled=True), 84, 640, 12_424_320),
     ],
 )
 def test_sizes_are_the_published_ones(backbone, size, features, parameters):
@@ -90,3 +96,26 @@ def test_sizes_are_the_published_ones(backbone, size, features, parameters):
     output, variables = jax.eval_shape(backbone.init_with_output, jax.random.key(0), images)
     assert output.shape == (2, features)
     assert sum(leaf.size for leaf in jax.tree.leaves(variables["params"])) == parameters
+
+
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_dropblock_drops_whole_squares_at_its_rate_and_keeps_the_mean(size):
+    maps = np.array(drop_blocks(jnp.ones((5, 10, 10, 800)), MASK, jax.random.key(0), 0.05, size))
+    dropped = maps == 0
+    np.testing.assert_array_equal(binary_opening(dropped, np.ones((1, size, size, 1))), dropped)
+    assert dropped.mean() == pytest.approx(0.05, rel=0.1)
+    assert maps[MASK].mean() == pytest.approx(1, rel=1e-5)
+
+
+def test_resnet12_drops_only_in_training_and_dropblock_rises():
+    backbone, images = ResNet12(2, drop_rate=0.3, drop_size=1), RANDOM.uniform(size=(5, 32, 32, 3))
+    variables = jax.jit(backbone.init)(jax.random.key(0), images)
+
+    @jax.jit
+    def dropped_share(extra):
+        return (apply_backbone(backbone, variables | extra, images, MASK)[0] == 0).mean()
+
+    assert dropped_share({}) == 0
+    for progress, rate in ((0.0, 0), (1 / 6, 0.15), (0.9, 0.3)):
+        training = {TRAINING: {"key": jax.random.key(1), "progress": progress}}
+        assert dropped_share(training) == pytest.approx(rate, abs=0.05)

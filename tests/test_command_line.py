@@ -65,6 +65,9 @@ def test_a_loaded_config_refuses_new_keys():
             "--config.learner.name=finetune --config.learner.finetune.tune=all",
             "Choose from: frozen",
         ),
+        ("--config.train.mining=adverserial", "Did you mean 'adversarial'"),
+        ("--config.train.mining=curriculum --config.learner.name=tim", "by classification"),
+        ("--config.eval.episode_list=nowhere.jsonl", "no episode list nowhere.jsonl"),
         ("--config.backbone.weights=nowhere", "finished training"),
         ("--config.data.name=omniglot", "Found no test images .* Layouts: images_background"),
         (

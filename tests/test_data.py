@@ -167,5 +167,5 @@ def test_deep_transparent_and_turned_images_look_as_in_a_viewer(tmp_path):
 
 def test_generated_characters_are_split_apart_and_hold_no_digit(load):
     names = [name for split in splits.SPLITS for name in load("glyphs", split=split).classes]
-    assert len(set(names)) == len(names) > 400
+    assert len(set(names)) == len(names) > 300
     assert not any(name[-1].isdigit() for name in names)

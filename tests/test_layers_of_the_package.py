@@ -10,13 +10,13 @@ LEAVES = {"augment", "errors", "files", "keys", "losses", "parallel", "progress"
 MAY_IMPORT = {
     "backbones": set(),
     "data": set(),
-    "reports": set(),
+    "reports": {"data"},
     "runtime": set(),
     "plugins": set(),
     "learners": {"backbones"},
     "evaluation": {"data", "learners"},
-    "training": {"data", "learners", "evaluation"},
-    "config": {"backbones", "data", "learners", "training", "plugins"},
+    "training": {"backbones", "data", "learners", "evaluation"},
+    "config": {"backbones", "data", "learners", "evaluation", "training", "plugins"},
     "protocols": {
         "backbones",
         "data",

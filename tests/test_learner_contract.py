@@ -12,7 +12,7 @@ from fsl_jax.augment import Augmentation, to_float
 from fsl_jax.backbones import Conv4
 from fsl_jax.data.feeders import make_feeder
 from fsl_jax.data.sampling import BatchSampler, EpisodeSampler, Shape
-from fsl_jax.evaluation.episodes import Episodes, Evaluator, split_episode
+from fsl_jax.evaluation.episodes import Evaluator, split_episode
 from fsl_jax.learners import LEARNERS
 from fsl_jax.learners.base import Queries, Support
 from fsl_jax.parallel import Resources
@@ -22,7 +22,7 @@ from tests import toy_data
 
 SHAPE = Shape(3, 2, 4)
 TRAIN, TEST = toy_data.image_set([12] * 40, prefix="train"), toy_data.image_set([12] * 8)
-EPISODES = Episodes(SHAPE, EpisodeSampler(TEST, SHAPE, 0, "test")(np.arange(21)))
+EPISODES = EpisodeSampler(TEST, SHAPE, 0, "test").first(21)
 BACKBONE, ONE_DEVICE = Conv4(16), Resources(devices=1, chunk_size=1)
 KEY = jax.random.key(0)
 
@@ -30,12 +30,15 @@ QUICK = {
     "maml": {"inner_steps": 2, "inner_rate": 0.2},
     "anil": {"inner_rate": 0.2},
     "finetune": {"epochs": 10, "learning_rate": 0.03},
+    "meta_sgd": {"inner_rate": 0.2},
+    "reptile": {"inner_steps": 4, "inner_rate": 0.2},
+    "relation": {"width": 16},
+    "tim": {"steps": 50, "learning_rate": 3e-3},
 }
 VARIANTS = [
     *((name, {}) for name in LEARNERS),
     ("maml", {"transductive": True}),
     ("maml", {"first_order": True}),
-    ("finetune", {"tune": "frozen"}),
     ("finetune", {"tune": "last_block"}),
     ("finetune", {"tune": "last_block", "transductive": True}),
 ]
@@ -61,13 +64,20 @@ def counted(function, calls):
     return wrapper
 
 
+def trainee(learner):
+    """The learner, or the name of the classifier under which its backbone is trained."""
+    return learner if learner.rehearse else learner.classifier
+
+
 def objective_of(learner):
     augment = Augmentation(shift=1)
-    if learner and learner.rehearse:
+    if not isinstance(learner, str):
         return objectives.episodic(learner, SHAPE, augment), EpisodeSampler(
             TRAIN, SHAPE, 0, "train"
         )
-    return objectives.supervised(BACKBONE, 40, 1e-3, augment), BatchSampler(TRAIN, 18, 0)
+    return objectives.supervised(BACKBONE, 40, 1e-3, augment, 0, learner), BatchSampler(
+        TRAIN, 18, 0
+    )
 
 
 @functools.cache
@@ -81,14 +91,20 @@ def train(learner, steps, resources, optimizer=optax.adam):
     state = jax.device_put(initial_state(before, optimizer(1e-2)), plan.replicated)
     draws = (sample(plan.numbers(3 * i, 3 * i + 3)) for i in range(steps))
     for i, batch in enumerate(make_feeder(TRAIN.images, plan.sharded, resources)(draws)):
-        state, _ = jax.block_until_ready(step(state, batch, np.uint32(0), np.int32(i)))
+        state, _ = jax.block_until_ready(
+            step(state, batch, np.uint32(0), np.int32(i), np.int32(steps))
+        )
     return *jax.device_get((before, state.variables)), step
 
 
+@functools.cache
 def trained(learner):
-    before, after, step = train(learner if learner.rehearse else None, 150, ONE_DEVICE)
+    before, after, step = train(trainee(learner), 150, ONE_DEVICE)
     if not learner.rehearse:
-        before, after = before | {"head": {}}, after | {"head": {}}
+        head = {
+            "head": jax.jit(learner.init, static_argnums=2)(KEY, TEST.images[:2] / 255, 3)["head"]
+        }
+        before, after = before | head, after | head
     return before, after, step
 
 
@@ -104,7 +120,7 @@ def solver(learner):
 
 
 def first_episode():
-    images = to_float(TEST.images[EPISODES.draw.indices[0]])
+    images = to_float(jnp.array(TEST.images[EPISODES.draw.indices[0]]))
     return split_episode(images, EPISODES.draw.labels[0], SHAPE)[:2]
 
 
@@ -164,7 +180,7 @@ def test_chunks_devices_and_feeder_do_not_change_scores(learner):
 
 
 def test_chunks_devices_and_feeder_do_not_change_a_step(learner):
-    learner = learner if learner.rehearse else None
+    learner = trainee(learner)
     start, plain, _ = train(learner, 1, ONE_DEVICE, optax.sgd)
     _, spread, _ = train(learner, 1, Resources(devices=2, chunk_size=2, feeder="stream"), optax.sgd)
     for before, expected, actual in zip(*map(jax.tree.leaves, (start, plain, spread)), strict=True):

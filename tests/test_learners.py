@@ -13,9 +13,11 @@ from sklearn.metrics import log_loss
 
 from fsl_jax import losses
 from fsl_jax.backbones import Conv4
+from fsl_jax.learners import classifiers
 from fsl_jax.learners.base import Queries, Support
 from fsl_jax.learners.finetune import finetune, minibatches
-from fsl_jax.learners.maml import anil, maml
+from fsl_jax.learners.maml import anil, maml, meta_sgd, reptile
+from fsl_jax.learners.matching import matching
 from fsl_jax.learners.protonet import protonet
 from fsl_jax.learners.sgd import dampened_sgd
 
@@ -49,7 +51,7 @@ def test_protonet_scores_squared_distances_to_class_means(offset):
     np.testing.assert_allclose(actual, expected, atol=3e-4)
 
 
-@pytest.mark.parametrize("factory", [maml, anil])
+@pytest.mark.parametrize("factory", [maml, anil, meta_sgd])
 @pytest.mark.parametrize("first_order", [False, True])
 def test_only_the_second_order_gradient_matches_finite_differences(factory, first_order):
     support, queries = episode(4)
@@ -57,12 +59,50 @@ def test_only_the_second_order_gradient_matches_finite_differences(factory, firs
     flat, unravel = ravel_pytree(learner.init(KEY, support.inputs, 3))
 
     def loss(flat):
-        log_probabilities, _ = learner.rehearse(unravel(flat), support, queries, KEY)
+        log_probabilities = learner.rehearse(unravel(flat), support, queries, KEY)[0]
         return losses.cross_entropy(log_probabilities, np.array([0, 1, 2, 0]))
 
     nudges, losses_at = 1e-2 * np.eye(len(flat), dtype="f"), jax.jit(jax.vmap(loss))
     numerical = (losses_at(flat + nudges) - losses_at(flat - nudges)) / 2e-2
     assert np.allclose(jax.jit(jax.grad(loss))(flat), numerical, atol=3e-4) != first_order
+
+
+def test_reptile_descends_toward_the_adapted_weights():
+    support, queries = episode(4)
+    learner = reptile(Smooth(), inner_steps=3, inner_rate=0.5)
+    variables = adapted = learner.init(KEY, support.inputs, 3)
+
+    def support_loss(variables):
+        features = Smooth().apply(variables["backbone"], support.inputs, None)
+        logits = features @ variables["head"]["kernel"] + variables["head"]["bias"]
+        return optax.softmax_cross_entropy_with_integer_labels(logits, LABELS).mean()
+
+    for _ in range(3):
+        adapted = optax.tree.add_scale(adapted, -0.5, jax.grad(support_loss)(adapted))
+    gradient = jax.grad(lambda v: learner.rehearse(v, support, queries, KEY).surrogate)(variables)
+    expected = optax.tree.sub(variables, adapted)
+    np.testing.assert_allclose(ravel_pytree(gradient)[0], ravel_pytree(expected)[0], atol=1e-6)
+
+
+def test_matching_sums_the_attention_on_each_class():
+    support, queries = episode(8)
+    actual = matching(Smooth(), scale=7.0).predict({}, support, queries, KEY)
+    attention = softmax(-7 * cdist(queries.inputs, support.inputs, "cosine"), axis=1)
+    np.testing.assert_allclose(np.exp(actual), attention @ np.eye(3)[LABELS], atol=1e-5)
+
+
+@pytest.mark.parametrize(("classes", "scale"), [(200, 2), (201, 10)])
+def test_the_cosine_classifier_is_baseline_plus_pluss(classes, scale):
+    head, features = classifiers.init_cosine(KEY, 8, classes), RANDOM.normal(size=(4, 8))
+    logits = scale * head["gains"] * (1 - cdist(features, head["directions"], "cosine"))
+    actual = classifiers.classify_by_cosine(head, features)
+    np.testing.assert_allclose(actual, log_softmax(logits, axis=1), atol=1e-5)
+
+
+def test_label_smoothing_is_shared_among_the_other_classes():
+    logs = np.log([[0.5, 0.3, 0.2]])
+    actual = losses.cross_entropy(logs, np.array([1]), smoothing=0.1)
+    assert actual == pytest.approx(-logs[0] @ [0.05, 0.9, 0.05])
 
 
 def test_anil_takes_its_test_steps_of_softmax_regression():
@@ -90,7 +130,7 @@ def test_fine_tuning_moves_only_the_chosen_blocks(tune, blocks):
 
 def test_every_epoch_shows_each_image_once_in_a_new_order():
     mask = jnp.array([True, False, True, True, True, True, False])
-    rows, real = (np.reshape(each, (3, 8)) for each in minibatches(KEY, mask, 3, 4))
+    rows, real = (np.array(each).reshape(3, 8) for each in minibatches(KEY, mask, 3, 4))
     np.testing.assert_array_equal(real, [[True] * 5 + [False] * 3] * 3)
     np.testing.assert_array_equal(np.sort(rows[:, :5]), [[0, 2, 3, 4, 5]] * 3)
     assert len({tuple(order) for order in rows}) == 3

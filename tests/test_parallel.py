@@ -6,10 +6,10 @@ import pytest
 
 from fsl_jax import parallel
 from fsl_jax.augment import Augmentation
-from fsl_jax.backbones import Conv4, ResNet10
+from fsl_jax.backbones import Conv4, ResNet12
 from fsl_jax.data.feeders import Batch, make_feeder
 from fsl_jax.data.sampling import EpisodeSampler, Shape
-from fsl_jax.evaluation.episodes import Episodes, Evaluator
+from fsl_jax.evaluation.episodes import Evaluator
 from fsl_jax.learners.protonet import protonet
 from fsl_jax.parallel import Resources
 from fsl_jax.training import objectives
@@ -51,7 +51,7 @@ def test_the_chunk_size_follows_the_memory_that_an_episode_needs():
     "objective",
     [
         objectives.episodic(protonet(Conv4(8)), SHAPE, Augmentation(flip=True)),
-        objectives.supervised(ResNet10(4, small_images=True), 7, 1e-3, Augmentation()),
+        objectives.supervised(ResNet12(2, drop_size=2), 7, 1e-3, Augmentation()),
     ],
     ids=["episodic", "supervised"],
 )
@@ -64,7 +64,9 @@ def test_devices_that_share_one_groups_images_take_the_same_step(objective):
     for devices in (1, 4):  # 133 images do not divide by 4.
         step, plan = make_step(objective, optimizer, variables, group, 1, Resources(devices))
         assert plan.mesh.size == devices
-        results.append(step(initial_state(variables, optimizer), batch, np.uint32(0), np.int32(0)))
+        results.append(
+            step(initial_state(variables, optimizer), batch, np.uint32(0), np.int32(1), np.int32(2))
+        )
     jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, rtol=1e-3, atol=2e-5), *results)
 
 
@@ -81,10 +83,10 @@ def test_feeders_give_the_drawn_pixels_in_order(feeder):
 
 def test_features_over_the_budget_are_scored_in_blocks_with_the_same_results():
     learner = protonet(Conv4(4))._replace(encode=lambda _, images: images.reshape(len(images), -1))
-    episodes, variables = [Episodes(SHAPE, SAMPLE(np.arange(13)))], {"head": {}}
+    episodes, variables = [SAMPLE.first(13)], {"head": {}}
     whole, blocked = (
         Evaluator(learner, variables, IMAGES.images, episodes, 0, Resources(budget_mb=budget))
         for budget in (100, 1)
     )
-    assert len(whole._blocks) == 1 < len(blocked._blocks)
-    np.testing.assert_allclose(blocked(variables), whole(variables), atol=1e-5)
+    assert len(whole._map._blocks) == 1 < len(blocked._map._blocks)
+    np.testing.assert_allclose(blocked(variables)[0][:2], whole(variables)[0][:2], atol=1e-5)

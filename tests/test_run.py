@@ -71,6 +71,7 @@ def test_the_best_validated_step_is_the_one_tested(config, tmp_path, monkeypatch
 def test_a_resumed_run_equals_an_unbroken_one(config, tmp_path, monkeypatch, learner):
     config.learner.name = learner
     config.learner.finetune.update(tune="frozen", epochs=2)
+    config.train.update(probe_episodes=4, mining="curriculum" if learner == "protonet" else "none")
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     fsl_jax.run(config, whole)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -81,7 +82,7 @@ def test_a_resumed_run_equals_an_unbroken_one(config, tmp_path, monkeypatch, lea
     config.resources.feeder = "stream"
     interrupt_at(4, monkeypatch)  # It must not take that step again.
     fsl_jax.run(config, broken)
-    for name in ("weights.msgpack", "results.json", "episodes.csv"):
+    for name in ("weights.msgpack", "results.json", "episodes.csv", "probes.jsonl"):
         assert (broken / name).read_bytes() == (whole / name).read_bytes()
     assert read_metrics(broken) == read_metrics(whole)
 
@@ -124,6 +125,19 @@ def test_changed_training_or_data_is_named_and_nothing_is_touched(config, toy_fo
     ):
         fsl_jax.run(config, workdir)
     assert (workdir / "config.json").read_text() == before
+
+
+def test_a_workdir_from_before_a_setting_existed_opens_at_its_default(config, tmp_path):
+    config.train.steps = 0
+    fsl_jax.run(config, tmp_path)
+    record = json.loads((tmp_path / "config.json").read_text())
+    del record["training"]["train.bsr"]
+    (tmp_path / "config.json").write_text(json.dumps(record))
+    config.train.bsr = 0.5
+    with pytest.raises(UserError, match=r"train\.bsr: 0\.0 there"):
+        fsl_jax.run(config, tmp_path)
+    config.train.bsr = 0.0
+    assert fsl_jax.run(config, tmp_path).rows
 
 
 def test_the_default_workdir_follows_the_training_settings(config, tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from scipy.stats import chisquare
+from scipy.stats import beta, chisquare
 
 from fsl_jax.data import sampling
 from fsl_jax.data.sampling import BatchSampler, EpisodeSampler, Shape, fingerprint
@@ -94,3 +94,19 @@ def test_batches_run_through_shuffled_epochs():
 def test_impossible_episodes_are_refused(shape, message):
     with pytest.raises(UserError, match=message):
         dataclasses.replace(SAMPLE, shape=shape)
+
+
+@pytest.mark.parametrize("alpha", [0.1, 2.0])
+def test_imbalanced_queries_follow_the_dirichlet_distribution(alpha):
+    images, shape = toy_data.image_set([77] * 6), Shape(5, 2, 15)
+    episodes = EpisodeSampler(images, shape, 0, "test", dirichlet=alpha).first(4000)
+    rows, labels = episodes.draw
+    assert rows.shape == (4000, 85) and all(len(set(each)) == 85 for each in rows)
+    classes = np.take_along_axis(episodes.classes(images), labels, axis=1)
+    np.testing.assert_array_equal(images.labels[rows], classes)
+    counts = (labels[:, 10:] == 3).sum(1)
+    for most in (3, 10, 20, 40):
+        expected = beta.cdf((most + 0.5) / 75, alpha, 4 * alpha)
+        assert (counts <= most).mean() == pytest.approx(expected, abs=0.025)
+    with pytest.raises(UserError, match="up to 9 queries need 11"):
+        dataclasses.replace(SAMPLE, dirichlet=alpha)

@@ -5,6 +5,11 @@ from collections.abc import Callable
 import flax.linen as nn
 
 from fsl_jax.backbones.conv4 import Conv4
-from fsl_jax.backbones.resnet import ResNet10
+from fsl_jax.backbones.resnet10 import ResNet10
+from fsl_jax.backbones.resnet12 import ResNet12
 
-BACKBONES: dict[str, Callable[..., nn.Module]] = {"conv4": Conv4, "resnet10": ResNet10}
+BACKBONES: dict[str, Callable[..., nn.Module]] = {
+    "conv4": Conv4,
+    "resnet10": ResNet10,
+    "resnet12": ResNet12,
+}

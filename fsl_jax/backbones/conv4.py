@@ -4,7 +4,6 @@ import flax.linen as nn
 from jax import Array
 
 from fsl_jax.backbones.layers import Backbone, ConvNorm, standardise
-from fsl_jax.errors import UserError
 
 
 class Conv4(Backbone):
@@ -19,6 +18,7 @@ class Conv4(Backbone):
     width: int = 64
     strided: bool = False
     splits_images = True
+    smallest_image = 16
 
     def setup(self) -> None:
         stride, pool = (2, False) if self.strided else (1, True)
@@ -26,10 +26,6 @@ class Conv4(Backbone):
         self.last_block = ConvNorm(self.width, stride=stride, pool=pool)
 
     def trunk(self, images: Array, batch_mask: Array | None = None) -> Array:
-        if min(images.shape[1:3]) < 16:
-            raise UserError(
-                "Conv-4 halves its images four times: set data.image_size to 16 or more."
-            )
         maps = standardise(images)
         for block in self.blocks:
             maps = nn.relu(block(maps, batch_mask))

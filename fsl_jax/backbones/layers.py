@@ -22,7 +22,10 @@ _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 _MOMENTUM = 0.9  # PyTorch's 0.1.
 _EPSILON = 1e-5
-_he_normal = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
+TRAINING = "training"
+"""A collection given in training alone: its `key`, and the `progress` from 0 to 1."""
+
+he_normal = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
 
 
 class Backbone(nn.Module):
@@ -34,6 +37,7 @@ class Backbone(nn.Module):
     """
 
     splits_images: ClassVar[bool] = False
+    smallest_image: ClassVar[int] = 1
 
     def __call__(self, images: Array, batch_mask: Array | None = None) -> Array:
         """Maps images in [0, 1], [n, height, width, channels], to features [n, d]."""
@@ -46,6 +50,10 @@ class Backbone(nn.Module):
     def top(self, maps: Array, batch_mask: Array | None = None) -> Array:
         """The last block and the pooling after it."""
         raise NotImplementedError
+
+    def maps(self, images: Array, batch_mask: Array | None = None) -> Array:
+        """The last block's output, [n, height, width, channels], not yet pooled or flattened."""
+        return nn.relu(self.last_block(self.trunk(images, batch_mask), batch_mask))
 
 
 def standardise(images: Array) -> Array:
@@ -71,7 +79,7 @@ class ConvNorm(nn.Module):
     @nn.compact
     def __call__(self, maps: Array, batch_mask: Array | None) -> Array:
         shape = (self.size, self.size, maps.shape[-1], self.channels)
-        kernel = self.param("kernel", _he_normal, shape)
+        kernel = self.param("kernel", he_normal, shape)
         scale = self.param("scale", nn.initializers.ones, self.channels)
         bias = self.param("bias", nn.initializers.zeros, self.channels)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, self.channels)

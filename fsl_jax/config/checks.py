@@ -6,12 +6,15 @@ from ml_collections import ConfigDict
 
 from fsl_jax.config.defaults import flatten, is_open
 from fsl_jax.data.catalog import describe
+from fsl_jax.data.sampling import MAX_EPISODES
 from fsl_jax.errors import look_up, require
+from fsl_jax.training.mining import MINING
 from fsl_jax.training.optimizers import OPTIMIZERS, SCHEDULES
 
 _CHOICES = {
     "train.objective": ("auto", "episodic", "supervised"),
-    "train.mining": ("none",),
+    "train.mining": MINING,
+    "eval.support": ("random", "hard", "easy"),
     "train.optimizer.name": OPTIMIZERS,
     "train.optimizer.schedule": SCHEDULES,
     "resources.feeder": ("auto", "device", "stream"),
@@ -23,10 +26,18 @@ _RANGES = {
     "data.split_fractions": (0, 1),
     "backbone.conv4.width": (1, 4096),
     "backbone.resnet10.width": (1, 1024),
+    "backbone.resnet12.width": (1, 1024),
+    "backbone.resnet12.drop_rate": (0, 0.9),
+    "backbone.resnet12.drop_size": (1, 1024),
+    "backbone.resnet12.drop_ramp": (0, 1),
     "train.ways": (2, 1000),
     "train.shots": (1, 1000),
     "train.queries": (1, 1000),
     "train.episodes_per_step": (1, 10_000),
+    "train.candidates": (1, 1000),
+    "train.easy_share": (0, 1),
+    "train.label_smoothing": (0, 0.5),
+    "train.probe_episodes": (0, 10_000),
     "train.batch_size": (2, 100_000),
     "train.optimizer.milestones": (0, 1),
     "train.optimizer.momentum": (0, 1),
@@ -35,14 +46,19 @@ _RANGES = {
     "train.augment.shift": (0, 1024),
     "train.augment.jitter": (0, 1),
     "train.validate_every": (1, _LARGEST),
-    "train.validation_episodes": (0, 100_000),
+    "train.validation_episodes": (0, MAX_EPISODES),
     "train.validation_ways": (2, 1000),
     "train.checkpoint_every": (1, _LARGEST),
     "train.log_every": (1, _LARGEST),
     "eval.ways": (2, 1000),
     "eval.shots": (1, 1000),
     "eval.queries": (1, 1000),
-    "eval.episodes": (1, 100_000),
+    "eval.episodes": (1, MAX_EPISODES),
+    "eval.search.steps": (1, 10_000),
+    "eval.search.rate": (0.01, 10_000),
+    "eval.search.radius": (0.01, 10_000),
+    "eval.forgetting.group": (1, 10_000),
+    "eval.forgetting.thresholds": (0.001, 1),
     "resources.budget_mb": (1, _LARGEST),
 }
 
@@ -69,6 +85,14 @@ def check(config: ConfigDict) -> None:
         len(optimizer.milestones) == len(optimizer.factors)
         and list(optimizer.milestones) == sorted(optimizer.milestones),
         "train.optimizer.milestones must rise, and have one entry of train.optimizer.factors each.",
+    )
+    require(
+        not 0 < config.eval.dirichlet < 0.1,
+        "eval.dirichlet must be 0 for balanced queries, or else 0.1 or more.",
+    )
+    require(
+        not (config.eval.episode_list and config.eval.dirichlet),
+        "eval.episode_list already fixes the queries. Leave eval.dirichlet at 0.",
     )
     fractions = config.data.split_fractions
     require(

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from fsl_jax.augment import Augmentation
 from fsl_jax.backbones import BACKBONES
+from fsl_jax.evaluation.support_search import Search
 from fsl_jax.learners import LEARNERS
 from fsl_jax.parallel import Resources
 from fsl_jax.plugins import options_of
@@ -40,6 +41,9 @@ def default_config() -> ConfigDict:
                 "queries": 15,
                 "episodes_per_step": 1,
                 "mining": "none",
+                "candidates": 5,
+                "easy_share": 0.5,
+                "label_smoothing": 0.0,
                 "batch_size": 16,
                 "bsr": 0.0,
                 "optimizer": {
@@ -58,6 +62,7 @@ def default_config() -> ConfigDict:
                 "validation_episodes": 2000,
                 "validation_ways": 5,
                 "validation_shots": 0,
+                "probe_episodes": 0,
                 "checkpoint_every": 1000,
                 "log_every": 100,
             },
@@ -70,6 +75,12 @@ def default_config() -> ConfigDict:
                 "datasets": (),
                 "paths": {},
                 "untrained": False,
+                "dirichlet": 0.0,
+                "support": "random",
+                "search": dataclasses.asdict(Search()),
+                "episode_list": "",
+                "export_episodes": False,
+                "forgetting": {"group": 15, "thresholds": (0.03, 0.06, 0.09, 0.12, 0.15)},
             },
             "resources": dataclasses.asdict(Resources()),
         }

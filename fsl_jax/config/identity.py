@@ -46,9 +46,14 @@ def training_settings(config: ConfigDict, trains_learner: bool) -> dict[str, Any
     return {key: value for key, value in flatten(in_use(config)).items() if decides(key)}
 
 
+def default_settings() -> dict[str, Any]:
+    """As JSON values, by dotted key."""
+    return flatten(json.loads(default_config().to_json()))
+
+
 def default_workdir_name(config: ConfigDict, training: dict[str, Any]) -> str:
     """Hashes only what differs from the defaults, so that a new setting renames no workdir."""
-    defaults = flatten(json.loads(default_config().to_json()))
+    defaults = default_settings()
     changed = {key: value for key, value in training.items() if value != defaults.get(key)}
     digest = hashlib.sha256(json.dumps([changed, config.data.path], sort_keys=True).encode())
     return f"{config.name}-{digest.hexdigest()[:8]}"

@@ -1,5 +1,6 @@
 """Reads data sets that are folders of images, one folder a class."""
 
+import collections
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -35,7 +36,7 @@ def read_benchmark(dataset: str, root: Path, split: str) -> Source:
         }
         if found:
             break
-    return _source(found)
+    return _source(root, found)
 
 
 def read_own(root: Path, split: str, fractions: Sequence[float], seed: int) -> Source:
@@ -47,14 +48,14 @@ def read_own(root: Path, split: str, fractions: Sequence[float], seed: int) -> S
             given.setdefault(_SPLIT_FOLDERS[name.lower()], {}).update(inner)
     if not given:
         chosen = splits.seeded_split(classes, fractions, seed)[split]
-        return _source({name: classes[name] for name in chosen})
+        return _source(root, {name: classes[name] for name in chosen})
     splits.require_disjoint(
         given, root, "Point data.path at one of the folders, and it will be split by class."
     )
-    return _source(given.get(split, {}))
+    return _source(root, given.get(split, {}))
 
 
-def _source(folders: Mapping[str, Sequence[Path]]) -> Source:
+def _source(root: Path, folders: Mapping[str, Sequence[Path]]) -> Source:
     files = {
         name: sorted(image for folder in folders[name] for image in _images(folder))
         for name in sorted(folders)
@@ -63,8 +64,17 @@ def _source(folders: Mapping[str, Sequence[Path]]) -> Source:
     stamp = [
         (status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in map(os.stat, paths)
     ]
-    classes = {name: [stem for stem, _ in images] for name, images in files.items()}
+    classes = {name: _unique_names(root, images) for name, images in files.items()}
     return Source(classes, stamp, lambda: (Picture(path, path) for path in paths))
+
+
+def _unique_names(root: Path, images: Sequence[tuple[str, str]]) -> list[str]:
+    """Images of one class that share a name go by their paths, so that a list can name each."""
+    uses = collections.Counter(stem for stem, _ in images)
+    return [
+        stem if uses[stem] == 1 else Path(path).relative_to(root).as_posix()
+        for stem, path in images
+    ]
 
 
 def _images(folder: Path | str) -> list[tuple[str, str]]:

@@ -20,7 +20,7 @@ class Source(NamedTuple):
 
     Attributes:
         classes: The names of each class's images. Classes and images are in sorted order, and
-            names hold no folder or file type, so that copies of a data set list alike.
+            names hold no folder or file type unless two would clash, so that copies list alike.
         stamp: Plain values that change whenever the pixels may have.
         pictures: Yields the images in the order of `classes`.
     """
@@ -51,6 +51,10 @@ class ImageSet:
     @functools.cached_property
     def class_sizes(self) -> np.ndarray:
         return np.array([len(names) for names in self.classes.values()], np.int64)
+
+    @functools.cached_property
+    def class_starts(self) -> np.ndarray:
+        return self.class_sizes.cumsum() - self.class_sizes
 
     @functools.cached_property
     def labels(self) -> np.ndarray:

@@ -15,11 +15,11 @@ import numpy as np
 from fsl_jax.data.image_set import ImageSet
 from fsl_jax.errors import require
 
-MAX_EPISODE_IMAGES = 10_000
+MAX_EPISODE_IMAGES, MAX_EPISODES = 10_000, 100_000
 
 
 class Shape(NamedTuple):
-    """An episode's classes, and its support and query images in each class."""
+    """An episode's classes, and its support and (on average) query images in each class."""
 
     ways: int
     shots: int
@@ -33,11 +33,25 @@ class Shape(NamedTuple):
 class Draw(NamedTuple):
     """Rows of an image set and their labels, both int32 [episodes or batches, images].
 
-    In an episode the support comes first, class after class, and then the queries, shuffled.
+    In an episode the support comes first, and then the queries, shuffled.
     """
 
     indices: np.ndarray
     labels: np.ndarray
+
+
+class Episodes(NamedTuple):
+    """A list of episodes of one shape."""
+
+    shape: Shape
+    draw: Draw
+
+    def classes(self, images: ImageSet) -> np.ndarray:
+        """[episodes, ways]: the class of `images` that each label stands for."""
+        rows, labels = (each[:, : self.shape.support_size] for each in self.draw)
+        classes = np.empty((len(rows), self.shape.ways), np.int64)
+        np.put_along_axis(classes, labels, images.labels[rows], axis=1)
+        return classes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +67,8 @@ class EpisodeSampler:
         seed: With `purpose`, selects the series of episodes.
         purpose: Keeps series with one seed apart.
         section: The config section that set `shape`, for error messages.
+        dirichlet: Above 0, the classes' shares of the queries follow a symmetric Dirichlet
+            distribution of this concentration (Veilleux et al., 2021).
     """
 
     images: ImageSet
@@ -60,6 +76,12 @@ class EpisodeSampler:
     seed: int
     purpose: str
     section: str = "eval"
+    dirichlet: float = 0.0
+
+    @property
+    def _most_queries(self) -> int:
+        """Of one class."""
+        return self.shape.queries * (self.shape.ways if self.dirichlet else 1)
 
     def __post_init__(self) -> None:
         ways, shots, queries = self.shape
@@ -76,27 +98,39 @@ class EpisodeSampler:
             f"Lower {section}.ways, or give the split more classes.",
         )
         require(
-            shots + queries <= sizes.min(),
+            shots + self._most_queries <= sizes.min(),
             f"Class '{list(self.images.classes)[sizes.argmin()]}' in the {where} has {sizes.min()} "
-            f"images, but {shots} shots and {queries} queries need {shots + queries}. "
-            f"Lower {section}.shots or {section}.queries, or add images.",
+            f"images, but {shots} shots and {'up to ' * bool(self.dirichlet)}{self._most_queries} "
+            f"queries need {shots + self._most_queries}. Lower {section}.shots or "
+            f"{section}.queries, or add images.",
         )
 
     def __call__(self, numbers: np.ndarray) -> Draw:
         ways, shots, queries = self.shape
-        sizes = self.images.class_sizes
-        streams = _spread(_mix(_root(self.seed, self.purpose) + _mix(numbers.astype(np.uint64))), 3)
+        sizes, most = self.images.class_sizes, self._most_queries
+        streams = _spread(_mix(_root(self.seed, self.purpose) + _mix(numbers.astype(np.uint64))), 4)
         classes = _choose(streams[:, 0], np.array(len(sizes)), ways)
-        members = _choose(_spread(streams[:, 1], ways), sizes[classes], queries + shots)
-        rows = (sizes.cumsum() - sizes)[classes][..., None] + members
-        support = rows[..., queries:].reshape(len(numbers), -1)
-        order = _spread(streams[:, 2], ways * queries).argsort(axis=1, kind="stable")
-        shuffled = np.take_along_axis(rows[..., :queries].reshape(order.shape), order, axis=1)
+        members = _choose(_spread(streams[:, 1], ways), sizes[classes], most + shots)
+        rows = self.images.class_starts[classes][..., None] + members
+        support = rows[..., most:].reshape(len(numbers), -1)
         support_labels = np.broadcast_to(np.repeat(np.arange(ways), shots), support.shape)
-        return Draw(
-            np.concatenate([support, shuffled], axis=1, dtype=np.int32),
-            np.concatenate([support_labels, order // queries], axis=1, dtype=np.int32),
+
+        counts = np.full(classes.shape, queries)
+        if self.dirichlet:
+            counts = _dirichlet_counts(streams[:, 3], ways, ways * queries, self.dirichlet)
+        is_query = np.arange(most) < counts[..., None]
+        order = _spread(streams[:, 2], ways * queries).argsort(axis=1, kind="stable")
+        query_rows, query_labels = (
+            np.take_along_axis(each.reshape(order.shape), order, axis=1)
+            for each in (rows[..., :most][is_query], is_query.nonzero()[1])
         )
+        return Draw(
+            np.concatenate([support, query_rows], axis=1, dtype=np.int32),
+            np.concatenate([support_labels, query_labels], axis=1, dtype=np.int32),
+        )
+
+    def first(self, count: int) -> Episodes:
+        return Episodes(self.shape, self(np.arange(count)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,6 +176,17 @@ def _choose(streams: np.ndarray, totals: np.ndarray, count: int) -> np.ndarray:
         later = picks[..., i + 1 :]
         later += later >= picks[..., i, None]
     return picks
+
+
+def _dirichlet_counts(streams: np.ndarray, ways: int, total: int, alpha: float) -> np.ndarray:
+    """[streams, ways], each row summing to `total`: Dirichlet shares, by largest remainder."""
+    from scipy.special import gammaincinv
+
+    uniform = ((_spread(streams, ways) >> np.uint64(12)) + 0.5) / 2**52
+    gammas = gammaincinv(alpha, uniform)
+    counts, remainders = np.divmod(total * gammas / gammas.sum(1, keepdims=True), 1)
+    ranks = (-remainders).argsort(axis=1, kind="stable").argsort(axis=1)
+    return counts.astype(np.int64) + (ranks < total - counts.sum(1, keepdims=True))
 
 
 def _root(seed: int, purpose: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -11,10 +12,12 @@ from fsl_jax import parallel
 from fsl_jax.augment import to_float
 from fsl_jax.data.feeders import make_feeder
 from fsl_jax.data.sampling import Draw
-from fsl_jax.learners.base import Learner, Tree, Variables
+from fsl_jax.learners.base import Tree, Variables
 from fsl_jax.progress import progress_bar
 
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 2**16, 2**21  # In one device's batch.
+
+Encode = Callable[[Variables, Array], Tree]
 
 
 class Encoder:
@@ -27,7 +30,7 @@ class Encoder:
 
     def __init__(
         self,
-        learner: Learner,
+        encode: Encode,
         variables: Variables,
         images: np.ndarray,
         resources: parallel.Resources,
@@ -38,14 +41,14 @@ class Encoder:
         self._feed = make_feeder(images, self._plan.sharded, resources)
 
         @jax.jit
-        def encode(variables: Variables, pixels: Array) -> Tree:
-            return learner.encode(variables, to_float(pixels))
+        def encode_pixels(variables: Variables, pixels: Array) -> Tree:
+            return encode(variables, to_float(pixels))
 
         def encode_flat(variables: Variables, pixels: Array) -> Tree:
-            return jax.tree.map(lambda x: x.reshape(len(x), -1), encode(variables, pixels))
+            return jax.tree.map(lambda x: x.reshape(len(x), -1), encode_pixels(variables, pixels))
 
         self._call = jax.jit(functools.partial(parallel.map_chunks, self._plan, encode_flat))
-        batch = encode.eval_shape(variables, images[:batch_size])
+        batch = encode_pixels.eval_shape(variables, images[:batch_size])
         self.output = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batch)
         row_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self.output))
         self.capacity = max(resources.budget_mb * 2**20 // row_bytes, 1)

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from fsl_jax.backbones.layers import TRAINING
 from fsl_jax.parallel import over_images
 
 Tree = Any
@@ -49,6 +50,20 @@ class Queries(NamedTuple):
     mask: Array
 
 
+class Rehearsal(NamedTuple):
+    """The outcome of one training episode.
+
+    Attributes:
+        log_probabilities: Of the queries, [m, ways].
+        statistics: The backbone's new running statistics.
+        surrogate: A scalar whose gradient replaces that of the queries' loss, as in Reptile.
+    """
+
+    log_probabilities: Array
+    statistics: Tree
+    surrogate: Array | None = None
+
+
 class Adapt(Protocol):
     def __call__(
         self, variables: Variables, support: Support, key: Array, unlabeled: Queries | None = None
@@ -56,7 +71,8 @@ class Adapt(Protocol):
 
 
 Predict = Callable[[Variables, Tree, Queries, Array], Array]
-Rehearse = Callable[[Variables, Support, Queries, Array], tuple[Array, Tree]]
+Rehearse = Callable[[Variables, Support, Queries, Array], Rehearsal]
+Calibrate = Callable[[Variables, Support], Variables]
 
 
 class Learner(NamedTuple):
@@ -69,11 +85,13 @@ class Learner(NamedTuple):
         adapt: `(variables, support, key, unlabeled=None)` gives what was learnt from the support.
         predict: `(variables, adapted, queries, key)` gives log-probabilities [m, ways].
         rehearse: `(variables, support, queries, key)`, where the inputs are images, runs one
-            training episode. It gives log-probabilities and the backbone's new running
-            statistics. None if the learner is not trained on episodes.
+            training episode. None if the learner is not trained on episodes.
         transductive: Whether one query can affect the prediction for another.
         fixed_ways: Whether the variables suit only the number of classes given to `init`.
         splits_images: Whether `rehearse` can spread one episode over several devices.
+        calibrate: `(variables, base)` gives variables that hold statistics of `base`, the
+            backbone's features of the training classes. It runs once, before the test.
+        classifier: The head under which supervised training trains the backbone.
     """
 
     init: Callable[[Array, Array, int], Variables]
@@ -84,21 +102,23 @@ class Learner(NamedTuple):
     transductive: bool = False
     fixed_ways: bool = False
     splits_images: bool = False
+    calibrate: Calibrate | None = None
+    classifier: str = "linear"
 
 
 InitHead = Callable[[Array, int, int], Tree]
 
 
 def initialiser(
-    backbone: nn.Module, init_head: InitHead | None = None
+    backbone: nn.Module, init_head: InitHead | None = None, method: str = "__call__"
 ) -> Callable[[Array, Array, int], Variables]:
     """A learner's `init`, from `init_head(key, feature count, ways)`."""
 
     def init(key: Array, images: Array, ways: int) -> Variables:
         backbone_key, head_key = jax.random.split(key)
-        features, collections = backbone.init_with_output(backbone_key, images, None)
-        chex.assert_shape(features, (len(images), None))
-        head = init_head(head_key, features.shape[1], ways) if init_head else {}
+        features, collections = backbone.init_with_output(backbone_key, images, None, method=method)
+        chex.assert_rank(features, 4 if method == "maps" else 2)
+        head = init_head(head_key, features.shape[-1], ways) if init_head else {}
         return {"backbone": collections, "head": head}
 
     return init
@@ -112,21 +132,26 @@ def feature_learner(
     *,
     transductive: bool = False,
     fixed_ways: bool = False,
+    episodic: bool = True,
+    calibrate: Calibrate | None = None,
+    method: str = "__call__",
 ) -> Learner:
     """A learner whose `adapt` and `predict` see only the backbone's features, [n, d].
 
-    It is trained by differentiating through both, with BatchNorm over the whole episode.
+    If `episodic`, it is trained by differentiating through both, with BatchNorm over the whole
+    episode; otherwise its backbone is trained by classification. With `method="maps"`, the
+    features are a `Backbone`'s last maps. The other arguments are as in `Learner`.
     """
 
     def encode(variables: Variables, images: Array) -> Array:
-        return apply_backbone(backbone, variables["backbone"], images, None)[0]
+        return apply_backbone(backbone, variables["backbone"], images, None, method)[0]
 
-    def rehearse(
-        variables: Variables, support: Support, queries: Queries, key: Array
-    ) -> tuple[Array, Tree]:
+    def rehearse(variables: Variables, support: Support, queries: Queries, key: Array) -> Rehearsal:
         images = jnp.concatenate([support.inputs, queries.inputs])
         mask = jnp.concatenate([support.mask, queries.mask])
-        features, statistics = training_features(backbone, variables["backbone"], images, mask)
+        features, statistics = training_features(
+            backbone, variables["backbone"], images, mask, method
+        )
         support_features, query_features = jnp.split(features, [len(support.mask)])
         adapt_key, predict_key = jax.random.split(key)
         adapted = adapt(
@@ -135,11 +160,11 @@ def feature_learner(
             adapt_key,
         )
         queries = Queries(query_features, queries.mask)
-        return predict(variables, adapted, queries, predict_key), statistics
+        return Rehearsal(predict(variables, adapted, queries, predict_key), statistics)
 
-    init = initialiser(backbone, init_head)
-    traits = transductive, fixed_ways, splits_images(backbone)
-    return Learner(init, encode, adapt, predict, rehearse, *traits)
+    init = initialiser(backbone, init_head, method)
+    traits = transductive, fixed_ways, splits_images(backbone), calibrate
+    return Learner(init, encode, adapt, predict, rehearse if episodic else None, *traits)
 
 
 def apply_backbone(
@@ -149,9 +174,15 @@ def apply_backbone(
     batch_mask: Array | None,
     method: str = "__call__",
 ) -> tuple[Array, Tree]:
-    """The backbone's output, and its running statistics: all its collections but `params`."""
-    mutable = [name for name in collections if name != "params"]
-    return backbone.apply(collections, inputs, batch_mask, mutable=mutable, method=method)
+    """The backbone's output, and its running statistics: the collections that it may change.
+
+    In training alone, it has the random stream `dropout`.
+    """
+    mutable = [name for name in collections if name not in ("params", TRAINING)]
+    rngs = {"dropout": collections[TRAINING]["key"]} if TRAINING in collections else {}
+    return backbone.apply(
+        collections, inputs, batch_mask, rngs=rngs, mutable=mutable, method=method
+    )
 
 
 def splits_images(backbone: nn.Module) -> bool:
@@ -159,10 +190,18 @@ def splits_images(backbone: nn.Module) -> bool:
 
 
 def training_features(
-    backbone: nn.Module, collections: Tree, images: Array, mask: Array
+    backbone: nn.Module, collections: Tree, images: Array, mask: Array, method: str = "__call__"
 ) -> tuple[Array, Tree]:
     """`apply_backbone` with batch statistics, on as many devices as the plan gives this batch."""
-    return over_images(functools.partial(apply_backbone, backbone, collections), images, mask)
+    apply = functools.partial(apply_backbone, backbone, collections, method=method)
+    return over_images(apply, images, mask)
+
+
+def keep_support(
+    variables: Variables, support: Support, key: Array, unlabeled: Queries | None = None
+) -> Support:
+    """The `adapt` of a learner that does its work once it sees the queries."""
+    return support
 
 
 def keep_images(variables: Variables, images: Array) -> Array:

@@ -1,4 +1,7 @@
-"""Fine-tuning (Guo et al., 2020, "A Broader Study of Cross-Domain Few-Shot Learning")."""
+"""Fine-tuning (Guo et al., 2020, "A Broader Study of Cross-Domain Few-Shot Learning"), and its
+frozen forms Baseline and Baseline++ (Chen et al., 2019, "A Closer Look at Few-shot
+Classification").
+"""
 
 import flax.linen as nn
 import jax
@@ -16,7 +19,7 @@ from fsl_jax.learners.base import (
     apply_backbone,
     initialiser,
 )
-from fsl_jax.learners.linear import classify, init_linear
+from fsl_jax.learners.classifiers import CLASSIFIERS
 from fsl_jax.learners.sgd import dampened_sgd
 from fsl_jax.losses import cross_entropy
 
@@ -32,8 +35,9 @@ def finetune(
     batch_size: int = 4,
     learning_rate: float = 0.01,
     transductive: bool = False,
+    classifier: str = "linear",
 ) -> Learner:
-    """Fits a fresh linear head, and part of the backbone, to the support set by minibatch SGD.
+    """Fits a fresh head, and part of the backbone, to the support set by minibatch SGD.
 
     The backbone comes from supervised training. Its tuned part uses batch statistics and updates
     the running ones, while its frozen part keeps the running ones throughout.
@@ -46,8 +50,10 @@ def finetune(
         learning_rate: Of plain SGD for the backbone; the head adds momentum 0.9, dampening 0.9
             and weight decay 0.001.
         transductive: In the tuned part, normalise the queries with their own statistics.
+        classifier: The head, `linear` or `cosine`, here and in supervised training.
     """
     cached, tuned = look_up("learner.finetune.tune", tune, _PARTS)
+    init_head, classify = look_up("learner.finetune.classifier", classifier, CLASSIFIERS)
     require(
         epochs >= 1 and batch_size >= 1, "Fine-tuning needs epochs and batch_size of 1 or more."
     )
@@ -98,7 +104,7 @@ def finetune(
         head_key, order_key = jax.random.split(key)
         params = {
             "backbone": weights,
-            "head": init_linear(head_key, features.shape[1], support.ways),
+            "head": init_head(head_key, features.shape[1], support.ways),
         }
         batches = minibatches(order_key, support.mask, epochs, batch_size)
         (params, statistics, _), _ = lax.scan(
@@ -112,8 +118,31 @@ def finetune(
         features, _ = embed(params["backbone"], statistics, queries.inputs, mask)
         return classify(params["head"], features)
 
-    init = initialiser(backbone)
-    return Learner(init, encode, adapt, predict, transductive=transductive and bool(tuned))
+    learner = Learner(initialiser(backbone), encode, adapt, predict, classifier=classifier)
+    return learner._replace(transductive=transductive and bool(tuned))
+
+
+def baseline(
+    backbone: nn.Module, *, epochs: int = 100, batch_size: int = 4, learning_rate: float = 0.01
+) -> Learner:
+    """A linear head on frozen features. Arguments as in `finetune`."""
+    return finetune(
+        backbone, tune="frozen", epochs=epochs, batch_size=batch_size, learning_rate=learning_rate
+    )
+
+
+def baseline_pp(
+    backbone: nn.Module, *, epochs: int = 100, batch_size: int = 4, learning_rate: float = 0.01
+) -> Learner:
+    """Baseline++: a cosine head, in training and on frozen features. Arguments as in `finetune`."""
+    return finetune(
+        backbone,
+        tune="frozen",
+        classifier="cosine",
+        epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+    )
 
 
 def minibatches(key: Array, mask: Array, epochs: int, batch_size: int) -> tuple[Array, Array]:

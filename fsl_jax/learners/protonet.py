@@ -7,6 +7,7 @@ from jax import Array
 
 from fsl_jax.errors import require
 from fsl_jax.learners.base import Learner, Queries, Support, Variables, feature_learner
+from fsl_jax.learners.geometry import class_means, closeness
 
 
 def protonet(
@@ -34,19 +35,6 @@ def protonet(
         factor = scale * variables["head"].get("scale", 1)
         if per_feature:
             factor /= prototypes.shape[1]
-        return jax.nn.log_softmax(factor * _closeness(queries.inputs, prototypes))
+        return jax.nn.log_softmax(factor * closeness(queries.inputs, prototypes))
 
     return feature_learner(backbone, adapt, predict, init_head)
-
-
-def class_means(support: Support) -> Array:
-    """[ways, d]."""
-    weights = support.one_hot / jnp.maximum(support.one_hot.sum(0), 1)
-    return jnp.matmul(weights.T, support.inputs, precision="highest")
-
-
-def _closeness(points: Array, prototypes: Array) -> Array:
-    """Minus the squared distances [m, ways], up to a constant a row, which softmax ignores."""
-    centre = prototypes.mean(0)  # A large common offset would cancel badly in the expansion.
-    points, prototypes = points - centre, prototypes - centre
-    return 2 * jnp.matmul(points, prototypes.T, precision="highest") - (prototypes**2).sum(1)

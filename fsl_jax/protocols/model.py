@@ -20,6 +20,7 @@ from fsl_jax.errors import UserError, require, suggest
 from fsl_jax.keys import purpose_key
 from fsl_jax.learners import LEARNERS
 from fsl_jax.learners.base import Learner, Variables
+from fsl_jax.learners.protonet import protonet
 from fsl_jax.plugins import find_factory, options_of
 from fsl_jax.protocols.weights import Weights, load_weights
 
@@ -41,6 +42,11 @@ class Model:
     training_learner: Learner | None
     image_shape: tuple[int, int, int]
     pretrained: Weights | None
+
+    @property
+    def prototypes(self) -> Learner:
+        """The plainest learner on this backbone. Its `encode` gives the backbone's own features."""
+        return protonet(self.backbone)
 
     def initialise(
         self, init: Callable[[jax.Array, jax.Array], Variables], seed: int, known: Variables
@@ -84,6 +90,12 @@ def build_model(config: ConfigDict) -> Model:
     factory, options = _factory("backbone", config.backbone, BACKBONES)
     backbone = factory(**options)
     require(isinstance(backbone, nn.Module), f"{config.backbone.name} must give a Linen module.")
+    size, smallest = config.data.image_size, getattr(backbone, "smallest_image", 1)
+    require(
+        size >= smallest,
+        f"{config.backbone.name} would leave nothing of {size} pixels. Set data.image_size to "
+        f"{smallest} or more.",
+    )
 
     factory, options = _factory("learner", config.learner, LEARNERS)
     learner, name = factory(backbone, **options), config.learner.name
@@ -101,7 +113,11 @@ def build_model(config: ConfigDict) -> Model:
         )
         options = {key: value for key, value in options.items() if not key.startswith(TEST_OPTION)}
         training_learner = factory(backbone, **options)
-    size = config.data.image_size
+    require(
+        training_learner or config.train.mining == "none" or not config.train.steps,
+        f"train.mining chooses among episodes, but {name} is trained here by classification. Set "
+        "train.mining=none, or choose an episodic learner.",
+    )
     return Model(backbone, learner, training_learner, (size, size, channels), pretrained)
 
 

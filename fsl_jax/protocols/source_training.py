@@ -10,15 +10,14 @@ from fsl_jax.augment import Augmentation
 from fsl_jax.config.identity import in_use
 from fsl_jax.data import catalog
 from fsl_jax.data.image_set import ImageSet
-from fsl_jax.data.sampling import BatchSampler, Draw, EpisodeSampler, Shape
-from fsl_jax.evaluation.episodes import Episodes, Evaluator
+from fsl_jax.data.sampling import BatchSampler, Draw, Episodes, EpisodeSampler, Shape
+from fsl_jax.evaluation.episodes import Evaluator
 from fsl_jax.learners.base import Variables
-from fsl_jax.learners.protonet import protonet
 from fsl_jax.parallel import Resources
 from fsl_jax.protocols.inputs import Inputs
 from fsl_jax.protocols.model import Model
 from fsl_jax.protocols.weights import Weights
-from fsl_jax.training import objectives
+from fsl_jax.training import mining, objectives
 from fsl_jax.training.optimizers import make_optimizer
 
 _VALIDATION_QUERIES = 15
@@ -38,14 +37,32 @@ class SourceTraining:
         self._sample: Callable[[np.ndarray], Draw]
         if model.training_learner:
             shape = Shape(train.ways, train.shots, train.queries)
-            self._objective = objectives.episodic(model.training_learner, shape, augment)
+            self._objective = objectives.episodic(
+                model.training_learner, shape, augment, train.label_smoothing
+            )
             self._sample = EpisodeSampler(images, shape, config.seed, "training", "train")
+            if train.mining != "none":
+                easy_share = train.easy_share if train.mining == "curriculum" else 0.0
+                self._objective = mining.mined(self._objective, easy_share)
+                self._sample = mining.candidate_sampler(self._sample, train.candidates)
         else:
             self._objective = objectives.supervised(
-                model.backbone, len(images.classes), train.bsr, augment
+                model.backbone,
+                len(images.classes),
+                train.bsr,
+                augment,
+                train.label_smoothing,
+                model.learner.classifier,
             )
             self._sample = BatchSampler(images, train.batch_size, config.seed)
-        self._validation = self._validation_episodes(self._data["val"]) if "val" in splits else None
+        self._fixed_episodes = {
+            split: self._draw(self._data[split], purpose, count)
+            for split, purpose, count in (
+                ("val", "validation", train.validation_episodes),
+                ("train", "probes", train.probe_episodes),
+            )
+            if count
+        }
 
     @property
     def data_digests(self) -> dict[str, str]:
@@ -69,6 +86,7 @@ class SourceTraining:
             steps=train.steps,
             seed=config.seed,
             validate=self._validator(variables, resources),
+            probe=self._prober(variables, resources),
             validate_every=train.validate_every,
             checkpoint_every=train.checkpoint_every,
             log_every=train.log_every,
@@ -77,7 +95,7 @@ class SourceTraining:
         parts = ("backbone", "head") if model.training_learner else ("backbone",)
         return self._with_provenance({part: best.variables[part] for part in parts}, int(best.step))
 
-    def _validation_episodes(self, images: ImageSet) -> Episodes:
+    def _draw(self, images: ImageSet, purpose: str, count: int) -> Episodes:
         """Their shape comes from `train` alone, so that no test setting can affect selection."""
         train, learner = self._config.train, self._model.training_learner
         ways = (
@@ -86,18 +104,34 @@ class SourceTraining:
         shots = train.validation_shots or train.shots
         queries = int(np.clip(images.class_sizes.min() - shots, 1, _VALIDATION_QUERIES))
         shape = Shape(ways, shots, queries)
-        sample = EpisodeSampler(images, shape, self._config.seed, "validation", "train")
-        return Episodes(shape, sample(np.arange(train.validation_episodes)))
+        return EpisodeSampler(images, shape, self._config.seed, purpose, "train").first(count)
+
+    def _evaluator(self, split: str, like: Variables, resources: Resources) -> Evaluator | None:
+        if split not in self._fixed_episodes:
+            return None
+        learner = self._model.training_learner or self._model.prototypes
+        images, episodes = self._data[split].images, self._fixed_episodes[split]
+        return Evaluator(learner, like, images, [episodes], self._config.seed, resources)
 
     def _validator(
         self, like: Variables, resources: Resources
     ) -> Callable[[Variables], float] | None:
-        if not self._validation:
+        if not (evaluate := self._evaluator("val", like, resources)):
             return None
-        learner = self._model.training_learner or protonet(self._model.backbone)
-        images, seed = self._data["val"].images, self._config.seed
-        evaluate = Evaluator(learner, like, images, [self._validation], seed, resources)
         return lambda variables: float(evaluate(variables, "Validating")[0].accuracy.mean())
+
+    def _prober(
+        self, like: Variables, resources: Resources
+    ) -> Callable[[Variables], dict[str, list[float]]] | None:
+        """Scores fixed episodes of the training classes, to show which are forgotten."""
+        if not (evaluate := self._evaluator("train", like, resources)):
+            return None
+
+        def probe(variables: Variables) -> dict[str, list[float]]:
+            (scores,) = evaluate(variables, "Probing")
+            return {"accuracy": scores.accuracy.tolist(), "loss": scores.loss.round(5).tolist()}
+
+        return probe
 
     def _with_provenance(self, variables: Variables, step: int) -> Weights:
         name, pretrained = self._config.data.name, self._model.pretrained

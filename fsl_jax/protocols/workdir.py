@@ -13,11 +13,20 @@ import jax
 
 import fsl_jax
 from fsl_jax import files
+from fsl_jax.config.identity import default_settings
 from fsl_jax.errors import UserError, require
 from fsl_jax.protocols import weights
 
 _RECORD = "config.json"
-_OUTPUTS = ("checkpoints", "evals", "metrics.jsonl", "results.json", "episodes.csv", "report.html")
+_OUTPUTS = (
+    "checkpoints",
+    "evals",
+    "metrics.jsonl",
+    "probes.jsonl",
+    "results.json",
+    "episodes.csv",
+    "report.html",
+)
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 
 
@@ -53,17 +62,22 @@ def claim(workdir: Path, record: Mapping[str, Any]) -> Iterator[None]:
         yield
 
 
+def next_evaluation(workdir: Path) -> Path:
+    number = 1 + max((int(folder.name) for folder in _numbered(workdir / "evals")), default=0)
+    return workdir / "evals" / f"{number:03d}"
+
+
 def file_evaluation(workdir: Path, record: Mapping[str, Any], contents: Mapping[str, str]) -> None:
-    """Keeps an evaluation's files in a new folder under `evals/`, and shows them at the top."""
+    """Keeps an evaluation's files in a new folder under `evals/`, and the usual ones on top too."""
     contents = {_RECORD: files.to_json(record), **contents}
     (workdir / "evals").mkdir(exist_ok=True)
-    number = 1 + max((int(folder.name) for folder in _numbered(workdir / "evals")), default=0)
-    with files.atomically(workdir / "evals" / f"{number:03d}") as folder:
+    with files.atomically(next_evaluation(workdir)) as folder:
         folder.mkdir()
         for name, content in contents.items():
             (folder / name).write_bytes(content.encode())
     for name, content in contents.items():
-        files.write(workdir / name, content)
+        if name in (_RECORD, *_OUTPUTS):
+            files.write(workdir / name, content)
 
 
 def _stored_training(workdir: Path) -> dict[str, Any] | None:
@@ -93,6 +107,10 @@ def _numbered(folder: Path) -> list[Path]:
 
 
 def _require_same(workdir: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    # A setting that is newer than the workdir had, in effect, its default.
+    stored = {key: value for key, value in default_settings().items() if key in wanted} | dict(
+        stored
+    )
     differences = [
         f"\n  {key}: {stored.get(key, 'not set')} there, {wanted.get(key, 'not set')} now"
         for key in sorted(

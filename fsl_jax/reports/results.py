@@ -1,14 +1,13 @@
 """What a run returns, and its forms as a table and as files."""
 
-import csv
 import dataclasses
-import io
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fsl_jax.files import to_json
+from fsl_jax.reports.tables import comma_separated
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,14 +17,18 @@ class Results:
     Attributes:
         protocol: Its name.
         rows: As in `results.json`: one for each data set and shot count.
-        episodes: For each row, the `accuracy` and `loss` of every episode.
+        episodes: For each row, the `accuracy`, `loss` and `predictions` of every episode.
         workdir: Where the files are.
+        forgetting: As in `results.json`; empty if training had no probe episodes.
+        episode_list: Where the episodes were exported, if they were.
     """
 
     protocol: str
     rows: list[dict[str, Any]]
     episodes: list[dict[str, np.ndarray]]
     workdir: Path
+    forgetting: list[dict[str, Any]]
+    episode_list: Path | None
 
     def table(self) -> list[dict[str, str]]:
         """The rows as text for a reader, by column heading."""
@@ -51,23 +54,30 @@ class Results:
 
     def files(self) -> dict[str, str]:
         """The text of `results.json` and `episodes.csv`."""
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(["dataset", "shots", "episode", "accuracy", "loss"])
-        for row, scores in zip(self.rows, self.episodes, strict=True):
-            pairs = zip(scores["accuracy"].tolist(), scores["loss"].tolist(), strict=True)
-            writer.writerows(
-                [row["dataset"], row["shots"], i, *pair] for i, pair in enumerate(pairs)
-            )
+        lines = [
+            {
+                "dataset": row["dataset"],
+                "shots": row["shots"],
+                "episode": i,
+                "accuracy": a,
+                "loss": b,
+            }
+            for row, scores in zip(self.rows, self.episodes, strict=True)
+            for i, (a, b) in enumerate(np.stack([scores["accuracy"], scores["loss"]], 1).tolist())
+        ]
         content = {"format": 1, "protocol": self.protocol, "results": self.rows}
-        return {"results.json": to_json(content), "episodes.csv": text.getvalue()}
+        if self.forgetting:
+            content["forgetting"] = self.forgetting
+        return {"results.json": to_json(content), "episodes.csv": comma_separated(lines)}
 
     def __repr__(self) -> str:
         table = self.table()
         lines = [list(table[0]), *(list(row.values()) for row in table)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         text = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-        return "\n".join([*text, "", *self.notes(), f"Report: {self.workdir / 'report.html'}"])
+        places = [f"Episode list: {self.episode_list}"] if self.episode_list else []
+        places.append(f"Report: {self.workdir / 'report.html'}")
+        return "\n".join([*text, "", *self.notes(), *places])
 
 
 def _cells(row: dict[str, Any]) -> dict[str, str]:
@@ -78,6 +88,8 @@ def _cells(row: dict[str, Any]) -> dict[str, str]:
         "Accuracy (%)": f"{100 * row['accuracy']:.2f} ± {100 * row['ci95']:.2f}",
         f"Hardest {row['hard_count']:,}": f"{100 * row['hard_accuracy']:.2f}",
     }
+    if row["train_shots"]:
+        cells["Trained at"] = f"{row['train_shots']}-shot"
     if "untrained_accuracy" in row:
         cells["Untrained"] = f"{100 * row['untrained_accuracy']:.2f}"
     return cells | {"Inference": "transductive" if row["transductive"] else "inductive"}

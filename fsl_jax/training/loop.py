@@ -17,7 +17,7 @@ from fsl_jax.errors import UserError
 from fsl_jax.learners.base import Variables
 from fsl_jax.progress import progress_bar
 from fsl_jax.training.checkpoints import open_checkpoints
-from fsl_jax.training.metrics import MetricsLog
+from fsl_jax.training.metrics import MetricsLog, StepLog
 from fsl_jax.training.objectives import Metrics, Objective
 from fsl_jax.training.step import TrainState, initial_state, make_step
 
@@ -35,6 +35,7 @@ class Job:
         steps: The length of training.
         seed: Of augmentation and of the learner's own random choices.
         validate: Gives the accuracy by which variables are selected. With None, the last are.
+        probe: Gives more to record whenever validation is due, in `probes.jsonl`.
         validate_every, checkpoint_every, log_every: In steps. Each also follows the last step.
     """
 
@@ -46,6 +47,7 @@ class Job:
     steps: int
     seed: int
     validate: Callable[[Variables], float] | None
+    probe: Callable[[Variables], dict[str, list[float]]] | None
     validate_every: int
     checkpoint_every: int
     log_every: int
@@ -75,20 +77,23 @@ def train(
             plan.numbers(i * job.groups, (i + 1) * job.groups) for i in range(done, job.steps)
         )
         for step, batch in enumerate(feed(map(job.sample, numbers)), done):
-            state, metrics = step_once(state, batch, np.uint32(job.seed), np.int32(step))
+            state, metrics = step_once(
+                state, batch, np.uint32(job.seed), np.int32(step), np.int32(job.steps)
+            )
             yield step + 1, state, metrics
 
     with open_checkpoints(workdir / "checkpoints") as checkpoints:
         start = initial_state(variables, job.optimizer), _selection(variables, 0, -1)
         done, (resumed, best) = checkpoints.restore(jax.device_put(start, plan.replicated))
         log, saved, shown = MetricsLog(workdir / "metrics.jsonl", done), done, {}
+        probes = StepLog(workdir / "probes.jsonl", done) if job.probe else None
         with progress_bar("Training", job.steps, "step", done, keep=True) as bar:
             for step, state, metrics in parallel.one_ahead(run_from(resumed, done)):
                 values = {name: float(value) for name, value in jax.device_get(metrics).items()}
                 _require_finite(values, step, saved)
                 log.add(values)
                 is_last = step == job.steps
-                validates = job.validate and (is_last or step % job.validate_every == 0)
+                validates = is_last or step % job.validate_every == 0
                 saves = is_last or step % job.checkpoint_every == 0
                 if validates or saves or step % job.log_every == 0:
                     extra = {}
@@ -97,6 +102,8 @@ def train(
                         extra["validation_accuracy"] = accuracy
                         if np.float32(accuracy) >= best.accuracy:
                             best = _selection(state.variables, step, accuracy)
+                    if probes and job.probe and validates:
+                        probes.append({"step": step, **job.probe(state.variables)})
                     shown["loss"] = log.write(step, extra)["loss"]
                     bar.set_postfix(shown, refresh=False)
                 if saves:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from fsl_jax import losses
 from fsl_jax.augment import Augmentation, to_float
+from fsl_jax.backbones.layers import TRAINING
 from fsl_jax.data.feeders import Batch
 from fsl_jax.data.sampling import Shape
 from fsl_jax.evaluation.episodes import split_episode
@@ -21,7 +22,7 @@ from fsl_jax.learners.base import (
     splits_images,
     training_features,
 )
-from fsl_jax.learners.linear import classify, init_linear
+from fsl_jax.learners.classifiers import CLASSIFIERS
 
 Metrics = dict[str, Array]
 
@@ -31,8 +32,9 @@ class Objective(NamedTuple):
 
     Attributes:
         init: `(key, images)` gives the variables, `{"backbone": ..., "head": ...}`.
-        loss: `(params, state, batch, key, step)` gives the loss, and the new state and metrics.
-            `params` and `state` are the variables as `split_variables` parts them.
+        loss: `(params, state, batch, key, progress)` gives the loss, and the new state and metrics.
+            `params` and `state` are the variables as `split_variables` parts them, and `progress`
+            is the share of the steps already taken.
         splits_images: Whether several devices can share one group.
     """
 
@@ -51,7 +53,9 @@ def join_variables(params: Tree, state: Tree) -> Variables:
     return {"backbone": {"params": params["backbone"], **state}, "head": params["head"]}
 
 
-def episodic(learner: Learner, shape: Shape, augment: Augmentation) -> Objective:
+def episodic(
+    learner: Learner, shape: Shape, augment: Augmentation, smoothing: float = 0.0
+) -> Objective:
     """The cross-entropy of the queries after the learner has seen the support."""
     rehearse = learner.rehearse
     assert rehearse is not None
@@ -59,39 +63,53 @@ def episodic(learner: Learner, shape: Shape, augment: Augmentation) -> Objective
     def init(key: Array, images: Array) -> Variables:
         return learner.init(key, images, shape.ways)
 
-    def loss(params: Tree, state: Tree, batch: Batch, key: Array, step: Array) -> Tree:
-        augment_key, learner_key = jax.random.split(key)
+    def loss(params: Tree, state: Tree, batch: Batch, key: Array, progress: Array) -> Tree:
+        augment_key, learner_key, dropout_key = jax.random.split(key, 3)
         images = augment(to_float(batch.images), augment_key)
         support, queries, answers = split_episode(images, batch.labels, shape)
-        log_probabilities, state = rehearse(
-            join_variables(params, state), support, queries, learner_key
-        )
-        metrics = {"accuracy": losses.accuracy(log_probabilities, answers)}
-        return losses.cross_entropy(log_probabilities, answers), (state, metrics)
+        variables = _in_training(params, state, dropout_key, progress)
+        log_probabilities, state, surrogate = rehearse(variables, support, queries, learner_key)
+        value = losses.cross_entropy(log_probabilities, answers, smoothing=smoothing)
+        if surrogate is not None:
+            value = lax.stop_gradient(value) + (surrogate - lax.stop_gradient(surrogate))
+        return value, (state, {"accuracy": losses.accuracy(log_probabilities, answers)})
 
     return Objective(init, loss, learner.splits_images)
 
 
-def supervised(backbone: nn.Module, classes: int, bsr: float, augment: Augmentation) -> Objective:
-    """The cross-entropy of a linear classifier over all training classes, plus `bsr` times BSR.
+def supervised(
+    backbone: nn.Module,
+    classes: int,
+    bsr: float,
+    augment: Augmentation,
+    smoothing: float = 0.0,
+    classifier: str = "linear",
+) -> Objective:
+    """The cross-entropy of a classifier over all training classes, plus `bsr` times BSR.
 
     BSR is from Liu et al., 2020, "Feature Transformation Ensemble Model with Batch Spectral
     Regularization for Cross-Domain Few-Shot Classification". It is a sum over the batch, so its
     strength grows with the batch size.
     """
+    init_head, classify = CLASSIFIERS[classifier]
 
     def init(key: Array, images: Array) -> Variables:
-        return initialiser(backbone, init_linear)(key, images, classes)
+        return initialiser(backbone, init_head)(key, images, classes)
 
-    def loss(params: Tree, state: Tree, batch: Batch, key: Array, step: Array) -> Tree:
-        images = augment(to_float(batch.images), key)
-        collections = join_variables(params, state)["backbone"]
+    def loss(params: Tree, state: Tree, batch: Batch, key: Array, progress: Array) -> Tree:
+        augment_key, dropout_key = jax.random.split(key)
+        images = augment(to_float(batch.images), augment_key)
+        collections = _in_training(params, state, dropout_key, progress)["backbone"]
         features, state = training_features(
             backbone, collections, images, jnp.ones(len(images), bool)
         )
         log_probabilities = classify(params["head"], features)
-        total = losses.cross_entropy(log_probabilities, batch.labels)
+        total = losses.cross_entropy(log_probabilities, batch.labels, smoothing=smoothing)
         total += bsr * losses.batch_spectral_penalty(features)
         return total, (state, {"accuracy": losses.accuracy(log_probabilities, batch.labels)})
 
     return Objective(init, loss, splits_images(backbone))
+
+
+def _in_training(params: Tree, state: Tree, key: Array, progress: Array) -> Variables:
+    return join_variables(params, {**state, TRAINING: {"key": key, "progress": progress}})

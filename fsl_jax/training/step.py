@@ -21,7 +21,7 @@ class TrainState(NamedTuple):
     optimizer: optax.OptState
 
 
-Step = Callable[[TrainState, Batch, np.uint32, np.int32], tuple[TrainState, Metrics]]
+Step = Callable[[TrainState, Batch, np.uint32, np.int32, np.int32], tuple[TrainState, Metrics]]
 
 
 def initial_state(variables: Variables, optimizer: optax.GradientTransformation) -> TrainState:
@@ -37,7 +37,7 @@ def make_step(
     groups: int,
     resources: parallel.Resources,
 ) -> tuple[Step, parallel.Plan]:
-    """The function `(state, batch, seed, step number) -> (state, metrics)`, and its plan.
+    """The function `(state, batch, seed, step number, steps) -> (state, metrics)`, and its plan.
 
     Args:
         objective: The loss of one group. A step descends its mean over the groups.
@@ -51,23 +51,24 @@ def make_step(
 
     def group_bytes() -> int:
         key = jax.eval_shape(jax.random.key, 0)
-        arguments = *split_variables(variables), group, key, np.int32(0)
+        arguments = *split_variables(variables), group, key, np.float32(0)
         return parallel.working_bytes(jax.grad(loss, has_aux=True), *arguments)
 
-    images = len(group.labels) if objective.splits_images else 0
+    images = group.labels.shape[-1] if objective.splits_images else 0
     plan = parallel.make_plan(groups, group_bytes, resources, images)
 
     def group_loss(shared: Tree, numbered: tuple[Batch, Array]) -> Tree:
-        (params, (statistics, key, step)), (batch, number) = shared, numbered
-        return loss(params, statistics, batch, jax.random.fold_in(key, number), step)
+        (params, (statistics, key, progress)), (batch, number) = shared, numbered
+        return loss(params, statistics, batch, jax.random.fold_in(key, number), progress)
 
     def step(
-        state: TrainState, batch: Batch, seed: Array, number: Array
+        state: TrainState, batch: Batch, seed: Array, number: Array, steps: Array
     ) -> tuple[TrainState, Metrics]:
         params, statistics = split_variables(state.variables)
         key = jax.random.fold_in(purpose_key(seed, "training"), number)
+        shared = statistics, key, number / steps
         (value, (statistics, metrics)), gradient = parallel.mean_gradient(
-            plan, group_loss, params, (statistics, key, number), (batch, jnp.arange(plan.slots))
+            plan, group_loss, params, shared, (batch, jnp.arange(plan.slots))
         )
         updates, optimizer_state = optimizer.update(gradient, state.optimizer, params)
         variables = join_variables(optax.apply_updates(params, updates), statistics)

@@ -1,0 +1,17 @@
+"""ProtoNet on tieredImageNet, with the recipe of Lee et al. (2019, MetaOptNet) and Conv-4.
+
+    python launch.py --config=experiments/protonet_tiered.py --data_dir=DIR
+
+It trains at the shot count that it tests: for 1-shot, add --config.train.shots=1
+--config.eval.shots=1. For ResNet-12, add --config.backbone.name=resnet12.
+"""
+
+from ml_collections import ConfigDict
+
+import fsl_jax
+
+
+def get_config() -> ConfigDict:
+    config = fsl_jax.load_config("protonet_mini")
+    config.data.name = "tiered_imagenet"
+    return config

@@ -1,0 +1,164 @@
+"""The test of a trained model: which episodes it gets, and the rows that describe the outcome."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jax import Array
+from ml_collections import ConfigDict
+
+from fsl_jax.data import catalog, episode_lists
+from fsl_jax.data.image_set import ImageSet
+from fsl_jax.data.sampling import Episodes, EpisodeSampler, Shape, fingerprint
+from fsl_jax.errors import require
+from fsl_jax.evaluation import support_search
+from fsl_jax.evaluation.calibration import calibrated
+from fsl_jax.evaluation.episodes import Evaluator, Scores
+from fsl_jax.learners.base import Variables
+from fsl_jax.parallel import Resources
+from fsl_jax.protocols.inputs import Inputs
+from fsl_jax.protocols.model import Model
+from fsl_jax.protocols.weights import Weights
+from fsl_jax.reports import statistics
+
+
+class Outcome(NamedTuple):
+    """One data set at one shot count."""
+
+    row: dict[str, Any]
+    images: ImageSet
+    episodes: Episodes
+    scores: Scores
+
+
+class Testing:
+    """Making one loads the data and checks that the episodes fit it; `run` does the work."""
+
+    def __init__(self, config: ConfigDict, model: Model, inputs: Inputs) -> None:
+        self._config, self._model = config, model
+        self._resources = Resources(**config.resources)
+        names, channels = (config.data.name, *config.eval.datasets), model.image_shape[2]
+        self._sets = {name: inputs.load(name, "test", channels) for name in dict.fromkeys(names)}
+        self._lists = self._read() if config.eval.episode_list else self._draw()
+        if config.eval.support != "random":
+            for name, lists in self._lists.items():
+                support_search.require_searchable(self._sets[name], lists[0])
+        calibrates = model.learner.calibrate is not None
+        self._base = inputs.load(config.data.name, "train", channels) if calibrates else None
+
+    def run(self, trained: Weights | None) -> Iterator[Outcome]:
+        config, learner = self._config, self._model.learner
+        variables = self._variables(trained.variables if trained else {})
+        untrained = self._variables({}) if config.eval.untrained else None
+        for name, images in self._sets.items():
+            lists = self._with_chosen_supports(variables, images, self._lists[name])
+            evaluate = Evaluator(
+                learner, variables, images.images, lists, config.seed, self._resources
+            )
+            after = evaluate(variables, f"Testing on {name}")
+            before = evaluate(untrained, "Testing before training") if untrained else None
+            for number, (episodes, scores) in enumerate(zip(lists, after, strict=True)):
+                row = self._row(images, episodes, scores, trained)
+                if before:
+                    row["untrained_accuracy"] = float(before[number].accuracy.mean())
+                yield Outcome(row, images, episodes, scores)
+
+    def _draw(self) -> dict[str, list[Episodes]]:
+        settings = self._config.eval
+
+        def draw(images: ImageSet, shots: int) -> Episodes:
+            shape = Shape(settings.ways, shots, settings.queries)
+            sample = EpisodeSampler(
+                images, shape, settings.seed, "test", "eval", settings.dirichlet
+            )
+            return sample.first(settings.episodes)
+
+        return {
+            name: [draw(images, shots) for shots in settings.shots]
+            for name, images in self._sets.items()
+        }
+
+    def _read(self) -> dict[str, list[Episodes]]:
+        file, ways = Path(self._config.eval.episode_list).expanduser(), self._config.eval.ways
+        lists = episode_lists.read(file, self._sets)
+        for shape, _ in (episodes for each in lists.values() for episodes in each):
+            require(
+                shape.ways == ways or not self._model.learner.fixed_ways,
+                f"{file} has {shape.ways}-way episodes, but the learner's head has {ways} outputs. "
+                f"Train it with train.ways and eval.ways of {shape.ways}.",
+            )
+        return lists
+
+    def _variables(self, known: Variables) -> Variables:
+        model = self._model
+
+        def init(key: Array, blank: Array) -> Variables:
+            return model.learner.init(key, blank, self._config.eval.ways)
+
+        variables = model.initialise(init, self._config.seed, known)
+        if not (model.learner.calibrate and self._base):
+            return variables
+        encode = model.prototypes.encode
+        return calibrated(model.learner.calibrate, encode, variables, self._base, self._resources)
+
+    def _with_chosen_supports(
+        self, variables: Variables, images: ImageSet, lists: list[Episodes]
+    ) -> list[Episodes]:
+        settings, encode = self._config.eval, self._model.prototypes.encode
+        if settings.support == "random":
+            return lists
+        search, hard = support_search.Search(**settings.search), settings.support == "hard"
+        return support_search.replace_supports(
+            search, hard, encode, variables, images, lists, self._resources
+        )
+
+    def _row(
+        self, images: ImageSet, episodes: Episodes, scores: Scores, trained: Weights | None
+    ) -> dict[str, Any]:
+        config, model = self._config, self._model
+        reasons = self._departures(images, episodes, trained or model.pretrained)
+        return {
+            "dataset": images.name,
+            **episodes.shape._asdict(),
+            **statistics.summarise(scores.accuracy, scores.loss),
+            "support": config.eval.support,
+            "dirichlet": config.eval.dirichlet or None,
+            "learner": config.learner.name,
+            "backbone": config.backbone.name,
+            "transductive": model.learner.transductive,
+            "train_shots": config.train.shots if model.training_learner else None,
+            "mining": config.train.mining if model.training_learner else None,
+            "selected_step": trained.step if trained else 0,
+            "comparable": not reasons,
+            "reason": "; ".join(reasons) or None,
+            "note": catalog.describe(images.name).note or None,
+            "fingerprint": fingerprint(images, episodes.draw),
+            "data_digest": images.digest,
+        }
+
+    def _departures(
+        self, images: ImageSet, episodes: Episodes, trained: Weights | None
+    ) -> list[str]:
+        """Why a result is not comparable with published ones; empty if it is."""
+        settings, shape, count = self._config.eval, episodes.shape, len(episodes.draw.indices)
+        reasons, seen = catalog.departures(images), trained.seen if trained else {}
+        if leaked := set(images.classes) & {name for each in seen.values() for name in each}:
+            reasons.append(f"the backbone has seen {len(leaked)} of the test classes")
+        if settings.support != "random":
+            reasons.append(f"supports were searched to be {settings.support}")
+        if settings.dirichlet:
+            reasons.append(f"queries are imbalanced, by Dirichlet({settings.dirichlet:g})")
+        if settings.episode_list:
+            reasons.append("the episodes come from a list")
+        if not catalog.describe(images.name).benchmark:
+            return reasons
+        if trained:
+            reasons += [
+                f"the backbone was trained on {name}" for name in seen if name != images.name
+            ]
+            reasons += trained.departures
+        if shape.ways not in (5, 20) or shape.shots not in (1, 5) or shape.queries != 15:
+            reasons.append("published episodes have 5 or 20 ways, 1 or 5 shots and 15 queries")
+        if count < 1000:
+            reasons.append(f"{count} episodes, not 1,000")
+        return list(dict.fromkeys(reasons))

@@ -1,0 +1,72 @@
+"""Reads an evaluation back from its files."""
+
+import csv
+import json
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fsl_jax.errors import UserError, require
+from fsl_jax.files import read_log
+
+_MEND = "Repeat that run's command to write it again."
+
+
+class StoredRun(NamedTuple):
+    """One evaluation.
+
+    Attributes:
+        folder: A workdir, or a folder under its `evals/`.
+        config: The settings.
+        rows: Those of `results.json`, by data set and shot count.
+        accuracies: For each row, those of its episodes.
+        seconds: What training took, if that is recorded.
+    """
+
+    folder: Path
+    config: dict[str, Any]
+    rows: dict[tuple[str, int], dict[str, Any]]
+    accuracies: dict[tuple[str, int], np.ndarray]
+    seconds: float | None
+
+
+def read_run(folder: Path) -> StoredRun:
+    for name in ("results.json", "episodes.csv", "config.json"):
+        require(
+            (folder / name).is_file(),
+            f"There is no {folder / name}. Name the workdir of a run that has finished.",
+        )
+    file = folder / "results.json"
+    try:
+        content = json.loads(file.read_bytes())
+        require(content["format"] == 1, f"{file} was written by a newer fsl_jax. Upgrade.")
+        rows = {(row["dataset"], row["shots"]): row for row in content["results"]}
+        expected = {key: (row["episodes"], row["accuracy"]) for key, row in rows.items()}
+        file = folder / "config.json"
+        config = dict(json.loads(file.read_bytes())["config"])
+        file = folder / "episodes.csv"
+        accuracies = _episode_accuracies(file)
+    except (ValueError, KeyError, TypeError, csv.Error) as error:
+        raise UserError(f"{file} is not as fsl_jax wrote it ({error!r}). {_MEND}") from None
+    for key, (count, mean) in expected.items():
+        found = accuracies.get(key, np.zeros(0))
+        require(
+            len(found) == count and math.isclose(found.mean(), mean, abs_tol=1e-6),
+            f"{file} does not agree with results.json on {key[0]} {key[1]}-shot. {_MEND}",
+        )
+    workdir = folder.parents[1] if folder.parent.name == "evals" else folder
+    log = read_log(workdir / "metrics.jsonl")
+    return StoredRun(folder, config, rows, accuracies, log[-1].get("seconds") if log else None)
+
+
+def _episode_accuracies(file: Path) -> dict[tuple[str, int], np.ndarray]:
+    """By episode number, so that a file someone has sorted still pairs rightly."""
+    found: dict[tuple[str, int], dict[int, float]] = {}
+    with file.open(encoding="utf-8-sig", newline="") as stream:
+        for line in csv.DictReader(stream):
+            if any(line.values()):
+                episodes = found.setdefault((line["dataset"], int(line["shots"])), {})
+                episodes[int(line["episode"])] = float(line["accuracy"])
+    return {key: np.array([each[i] for i in range(len(each))]) for key, each in found.items()}

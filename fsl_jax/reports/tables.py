@@ -1,0 +1,50 @@
+"""Tables as Markdown, CSV and LaTeX, in which a user's text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"[": "{[}", "]": "{]}", "*": "{*}", "±": r"$\pm$", "\n": " "}
+)
+# An underscore inside a word means nothing to Markdown.
+_MARKUP = re.compile(r"[\\`*<>|&~$]|\](?=\()|(?<![^\W_])_|_(?![^\W_])")
+
+
+def markdown(rows: Sequence[Mapping[str, str]]) -> str:
+    lines = [
+        [_MARKUP.sub(r"\\\g<0>", " ".join(cell.split())) for cell in line] for line in _lines(rows)
+    ]
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
+
+
+def latex(rows: Sequence[Mapping[str, str]]) -> str:
+    """A `tabular` for the booktabs package."""
+    heading, *body = (
+        " & ".join(cell.translate(_LATEX) for cell in line) + r" \\" for line in _lines(rows)
+    )
+    opening = rf"\begin{{tabular}}{{{'l' * len(rows[0])}}}"
+    parts = opening, r"\toprule", heading, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"
+    return "\n".join(parts) + "\n"
+
+
+def comma_separated(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[-=+@]", cell) else cell
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(inert, line) for line in _lines(rows))
+    return text.getvalue()
+
+
+def _lines(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:
+    return [list(rows[0]), *(list(row.values()) for row in rows)]
