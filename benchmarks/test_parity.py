@@ -185,4 +185,5 @@ def test_heads_against_easyfsl(name, shots, tmp_path):
     error = np.abs(ours - np.load(file)["probabilities"]).max()
     accuracy = (ours.argmax(2) == draw.labels[:, shape.support_size :]).mean()
     print(f" largest difference: {error:.0e}, accuracy: {accuracy:.2f}", end="")
-    assert error < 2e-3 and 0.3 < accuracy < 0.99
+    # EasyFSL stops PT-MAP's scaling before it has converged.
+    assert error < (1e-2 if "PT-MAP" in name else 1e-4) and 0.3 < accuracy < 0.99

@@ -82,7 +82,7 @@ def svm_problem(*arguments, **options):
 @pytest.mark.parametrize("size", [0.1, 0.5, 8.0])
 def test_the_svm_matches_a_general_solver(ways, shots, width, size):
     problems = [svm_problem(ways, shots, width, seed, size) for seed in range(2)]
-    solver = jax.jit(jax.vmap(lambda *problem: svm.solve_dual(*problem, 0.1, 15)))
+    solver = jax.jit(jax.vmap(lambda *problem: svm.solve_dual(*problem, 0.1, 30)))
     for actual, problem in zip(
         solver(*map(np.stack, zip(*problems, strict=True))), problems, strict=True
     ):
@@ -95,7 +95,7 @@ def test_the_svms_gradient_matches_finite_differences_of_a_general_solver(size):
     gram, one_hot = svm_problem(4, 4, 24, size=size)
     random = np.random.default_rng(1)
     probe = random.normal(size=one_hot.shape)
-    gradient = jax.grad(lambda g: (probe * svm.solve_dual(g, one_hot, 0.1, 15)).sum())(
+    gradient = jax.grad(lambda g: (probe * svm.solve_dual(g, one_hot, 0.1, 30)).sum())(
         jnp.array(gram)
     )
     bounds = np.isclose(slsqp(gram, one_hot, 0.1), 0.1 * one_hot, atol=1e-9)
@@ -162,12 +162,13 @@ def test_tims_first_step_follows_the_signs_of_the_papers_gradient():
 
 
 @pytest.mark.parametrize("handicap", [0, 300])
-def test_sinkhorn_evens_out_the_classes_even_where_exponentials_underflow(handicap):
+def test_balancing_evens_out_the_classes_even_where_exponentials_underflow(handicap):
     logits = 3 * np.random.default_rng(0).normal(size=(4, 22)) - [[handicap], [0], [0], [0]]
     mask = np.arange(22) < 20
-    log_plan, offsets = pt_map.balance(jnp.array(logits), mask, jnp.zeros((4, 1)))
+    log_plan, _ = pt_map.balance(jnp.array(logits), mask, jnp.zeros((4, 1)))
     np.testing.assert_allclose(np.exp(log_plan)[:, mask].sum(1), 5, rtol=1e-3)
-    np.testing.assert_allclose(np.exp(log_plan), softmax(logits + offsets, axis=0), atol=1e-4)
+    # Only a scaling of rows and columns is allowed: one leaves no trace in double differences.
+    np.testing.assert_allclose(np.diff(np.diff(log_plan - logits), axis=0), 0, atol=1e-3)
 
 
 def test_pt_map_follows_the_papers_steps():

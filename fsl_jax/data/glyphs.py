@@ -73,7 +73,7 @@ def _characters() -> list[str]:
     candidates = [*"0123456789", *candidates]
     shapes = np.array([_render(character, _FONTS[0]).resize((12, 12)) for character in candidates])
     alike = np.corrcoef(shapes.reshape(len(shapes), -1)) > _LOOK_ALIKE
-    is_repeat = np.tril(alike, -1).any(1)
+    is_repeat = np.tril(alike, -1).sum(1) > 0
     return [
         character
         for character, repeat in zip(candidates, is_repeat, strict=True)

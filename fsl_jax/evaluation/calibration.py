@@ -1,6 +1,7 @@
 """Shows a learner the features of the training classes, as SimpleShot needs for its centre."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from fsl_jax.data.image_set import ImageSet
@@ -19,5 +20,7 @@ def calibrated(
     rows = np.arange(count) * len(base.images) // count
     images = base.images[rows]
     features = Encoder(encode, variables, images, resources)(variables, np.arange(count))
-    support = Support(features, base.labels[rows], np.ones(count, bool), len(base.classes))
+    support = Support(
+        features, jnp.array(base.labels[rows]), jnp.ones(count, bool), len(base.classes)
+    )
     return jax.device_get(jax.jit(calibrate)(variables, support))

@@ -24,7 +24,7 @@ def r2d2(backbone: nn.Module, *, penalty: float = 50.0) -> Learner:
     return _linear_learner(backbone, lambda features, targets: ridge(features, targets, penalty))
 
 
-def metaoptnet(backbone: nn.Module, *, cost: float = 0.1, iterations: int = 15) -> Learner:
+def metaoptnet(backbone: nn.Module, *, cost: float = 0.1, iterations: int = 30) -> Learner:
     """The multi-class SVM of Lee et al., 2019, "Meta-Learning with Differentiable Convex
     Optimization".
 

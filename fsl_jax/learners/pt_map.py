@@ -17,9 +17,16 @@ from fsl_jax.learners.base import (
     feature_learner,
     keep_support,
 )
-from fsl_jax.learners.geometry import class_means, closeness, masked_mean, unit, weighted_means
+from fsl_jax.learners.geometry import (
+    class_means,
+    closeness,
+    masked_mean,
+    product,
+    unit,
+    weighted_means,
+)
 
-_TOLERANCE, _MOST_ROUNDS = 1e-5, 1000  # Of Sinkhorn's scaling.
+_TOLERANCE, _MOST_ROUNDS = 1e-5, 200  # Of balancing the classes.
 
 
 def pt_map(
@@ -73,7 +80,9 @@ def pt_map(
 
 
 def balance(logits: Array, mask: Array, offsets: Array) -> tuple[Array, Array]:
-    """Sinkhorn's scaling, on logarithms so that nothing underflows.
+    """The plan that Sinkhorn's scaling converges to, by Newton's method on its `ways` unknowns.
+
+    Scaling can take thousands of rounds on sharp logits, and this takes a few.
 
     Args:
         logits: [ways, m].
@@ -82,18 +91,23 @@ def balance(logits: Array, mask: Array, offsets: Array) -> tuple[Array, Array]:
 
     Returns:
         Log-probabilities [ways, m] that give each class an equal share of the marked queries, and
-        the offsets which, added to the logits, do so.
+        the offsets which do so when added to each class's centred logits.
     """
-    shares = mask * len(logits) / mask.sum()
+    ways, shares = len(logits), mask / mask.sum()
+    logits -= (logits * shares).sum(1, keepdims=True)
 
-    def scale(state: Tree) -> Tree:
+    def improve(state: Tree) -> Tree:
         offsets, _, rounds = state
-        totals = (jax.nn.softmax(logits + offsets, axis=0) * shares).sum(1, keepdims=True)
-        excess = jnp.log(totals + 1e-30)
-        return offsets - excess, jnp.abs(excess).max(), rounds + 1
+        plan = jax.nn.softmax(logits + offsets, axis=0)
+        totals = (plan * shares).sum(1)
+        excess = totals - 1 / ways
+        error = jnp.abs(excess).max()
+        # Damping by the error keeps steps short where the plan is flat.
+        curvature = jnp.diag(totals + error + 1e-6) - product(plan * shares, plan.T)
+        return offsets - jnp.linalg.solve(curvature, excess[:, None]), ways * error, rounds + 1
 
     def is_uneven(state: Tree) -> Array:
         return (state[1] > _TOLERANCE) & (state[2] < _MOST_ROUNDS)
 
-    offsets, *_ = lax.while_loop(is_uneven, scale, (offsets, jnp.inf, 0))
+    offsets, *_ = lax.while_loop(is_uneven, improve, (offsets, jnp.inf, 0))
     return jax.nn.log_softmax(logits + offsets, axis=0), offsets

@@ -15,7 +15,7 @@ from jax.scipy.linalg import cho_factor, cho_solve
 
 from fsl_jax.learners.geometry import product
 
-_GAP = 1e-9  # The duality gap at which to stop, as a share of the objective.
+_GAP = 1e-8  # The duality gap at which to stop, as a share of the objective.
 
 
 class _Point(NamedTuple):
@@ -44,7 +44,9 @@ def solve_dual(gram: Array, one_hot: Array, cost: float, iterations: int) -> Arr
     size = jnp.minimum(cost / 2, len(gram) / jnp.trace(fixed))
     weights = size * (one_hot - one_hot.mean(0))
     slack = cost * one_hot - weights
-    point, _ = lax.while_loop(is_open, advance, (_Point(weights, slack, size / slack), 0))
+    point, _ = lax.while_loop(
+        is_open, advance, (_Point(weights, slack, size / slack), jnp.array(0))
+    )
     # A Newton step toward the solution for `gram`: its value is zero, and its gradient is ours.
     return point.weights + _newton(fixed, point)(product(point.weights, fixed - gram))
 

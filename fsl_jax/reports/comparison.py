@@ -60,7 +60,7 @@ def compare(workdirs: Sequence[str | os.PathLike[str]]) -> Comparison:
         not isinstance(workdirs, str | os.PathLike) and len(workdirs) >= 2,
         "Name two or more workdirs to compare.",
     )
-    groups = _groups(list(map(os.fspath, workdirs)))
+    groups = _groups([os.fspath(each) for each in workdirs])
     runs = [run for group in groups.values() for run in group]
     for run in runs:
         require(

@@ -36,9 +36,11 @@ def mined(objective: Objective, easy_share: float) -> Objective:
 
     def loss(params: Tree, state: Tree, candidates: Batch, key: Array, progress: Array) -> Tree:
         keys, fixed = jax.random.split(key, len(candidates.labels)), lax.stop_gradient(params)
-        hardness = lax.map(
-            lambda each: objective.loss(fixed, state, *each, progress)[0], (candidates, keys)
-        )
+
+        def score(candidate: tuple[Batch, Array]) -> Array:
+            return objective.loss(fixed, state, *candidate, progress)[0]
+
+        hardness = lax.map(score, (candidates, keys))
         chosen = jnp.where(progress < easy_share, hardness.argmin(), hardness.argmax())
         batch, key = jax.tree.map(lambda each: each[chosen], (candidates, keys))
         value, (state, metrics) = objective.loss(params, state, batch, key, progress)
