@@ -68,6 +68,13 @@ def test_a_loaded_config_refuses_new_keys():
         ("--config.train.mining=adverserial", "Did you mean 'adversarial'"),
         ("--config.train.mining=curriculum --config.learner.name=tim", "by classification"),
         ("--config.eval.episode_list=nowhere.jsonl", "no episode list nowhere.jsonl"),
+        ("--config.learner.options.scale=2", "as learner.protonet.<option>"),
+        ("--config.train.validation_shots=10", "Lower train.validation_shots"),
+        ("--config.eval.datasets=cifar_fs --data_dir=nowhere", "--config.eval.paths.cifar_fs"),
+        (
+            "--config.learner.name=simpleshot --config.data.split_fractions=0,0,1",
+            "unless learner.simpleshot.centre=false",
+        ),
         ("--config.backbone.weights=nowhere", "finished training"),
         ("--config.data.name=omniglot", "Found no test images .* Layouts: images_background"),
         (

@@ -24,9 +24,14 @@ def store(tmp_path, monkeypatch):
         row = {"dataset": "toy", "ways": 5, "shots": shots, "transductive": False}
         row |= statistics.summarise(accuracy, -accuracy) | {"fingerprint": fingerprint}
         results = Results(
-            "episodic", [row], [{"accuracy": accuracy, "loss": -accuracy}], None, [], None
+            "episodic", [row], [{"accuracy": accuracy, "loss": -accuracy}], None, None, [], None
         )
-        config = json.dumps({"config": {"seed": seed, "gain": gain, "shots": shots}})
+        config = json.dumps(
+            {
+                "config": {"seed": seed, "learner": gain, "name": name},
+                "training": {"seed": seed, "shots": shots},
+            }
+        )
         (tmp_path / name).mkdir()
         for file, text in (results.files() | {"config.json": config}).items():
             (tmp_path / name / file).write_text(text)

@@ -132,6 +132,18 @@ def test_searched_episodes_export_and_load_for_another_model(config, tmp_path):
     assert again.episode_list.read_bytes() == first.episode_list.read_bytes()
     for ours, theirs in zip(again.rows, first.rows, strict=True):
         assert (ours["fingerprint"], ours["loss"]) == (theirs["fingerprint"], theirs["loss"])
+        assert (ours["support"], theirs["support"]) == ("listed", "hard")
+
+
+def test_the_order_of_a_lists_queries_tells_a_learner_nothing():
+    shape, (rows, labels) = LISTS[0]
+    order = np.hstack([np.tile(range(3), (30, 1)), 3 + labels[:, 3:].argsort()])
+    by_class = Episodes(shape, Draw(*(np.take_along_axis(x, order, 1) for x in (rows, labels))))
+    cheat = LEARNERS["protonet"](None)._replace(
+        encode=flat, predict=lambda *_: jnp.eye(3).repeat(3, 0)
+    )
+    (scores,) = Evaluator(cheat, {}, IMAGES.images, [by_class], 0, Resources())({})
+    assert 0.2 < scores.accuracy.mean() < 0.45
 
 
 def test_a_list_reads_the_same_as_saved_on_windows(tmp_path):

@@ -110,6 +110,12 @@ def test_the_svms_gradient_matches_finite_differences_of_a_general_solver(size):
     np.testing.assert_allclose(actual, expected, atol=0.01 * np.abs(expected).max())
 
 
+def test_the_svm_stays_finite_on_huge_features_that_two_classes_share():
+    support, queries = clusters(5, 2, 2560, size=300)
+    support.inputs[2] = support.inputs[0]
+    assert np.isfinite(solve("metaoptnet", support, queries)).all()
+
+
 def test_metaoptnet_scores_queries_with_the_svms_weights():
     support, queries = clusters(3, 4, 10)
     weights = slsqp(*svm_problem(3, 4, 10), 0.2) @ support.inputs

@@ -165,6 +165,21 @@ def test_backbone_weights_bring_the_backbone_and_reveal_seen_classes(config, tmp
     )
 
 
+def test_a_stored_head_serves_its_own_learner_and_a_blank_one_is_named(
+    config, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    config.learner.name = "anil"
+    source = fsl_jax.run(config)
+    config.backbone.weights, config.train.steps = str(source.workdir), 0
+    same = fsl_jax.run(config)
+    assert (same.rows[0]["loss"], same.rows[0]["train_shots"]) == (source.rows[0]["loss"], 2)
+    config.learner.name = "relation"
+    other = fsl_jax.run(config)
+    assert ["never trained" in each.rows[0]["reason"] for each in (same, other)] == [False, True]
+    assert len({each.workdir for each in (source, same, other)}) == 3
+
+
 def test_a_loss_that_is_not_finite_stops_and_keeps_the_last_checkpoint(config, tmp_path):
     config.train.optimizer.update(name="sgd", milestones=(0.5,), factors=(2e9,), learning_rate=1.0)
     config.train.update(validation_episodes=0, steps=10)

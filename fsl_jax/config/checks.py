@@ -76,6 +76,10 @@ def check(config: ConfigDict) -> None:
                 )
     for name in (config.data.name, *config.eval.datasets, *config.eval.paths):
         describe(str(name))
+    require(
+        config.data.name not in config.eval.paths,
+        f"{config.data.name} is data.name, so its folder is set by data.path, not eval.paths.",
+    )
     shots, optimizer = config.eval.shots, config.train.optimizer
     require(
         shots and all(type(count) is int for count in shots) and len(set(shots)) == len(shots),

@@ -14,11 +14,12 @@ from fsl_jax.errors import UserError, look_up
 
 @dataclasses.dataclass(frozen=True)
 class Location:
-    """Where a data set lies and, for `folder` without split folders, how to split it."""
+    """Where a data set lies, how to split a `folder` without split folders, and what set `root`."""
 
     root: Path
     split_fractions: tuple[float, ...] = (0.6, 0.2, 0.2)
     split_seed: int = 0
+    setting: str = "data.path"
 
 
 class Benchmark(NamedTuple):
@@ -117,7 +118,7 @@ def load(
     if dataset.guidance and not location.root.is_dir():
         raise UserError(
             f"There is no folder {location.root} for the data set {name}. Put it there, or name "
-            f"its place with --data_dir or --config.data.path. {dataset.guidance}"
+            f"its place with --data_dir or --config.{location.setting}. {dataset.guidance}"
         )
     source = dataset.read(location, split)
     if not any(source.classes.values()):

@@ -66,7 +66,7 @@ class EpisodeSampler:
         shape: The episodes' size.
         seed: With `purpose`, selects the series of episodes.
         purpose: Keeps series with one seed apart.
-        section: The config section that set `shape`, for error messages.
+        settings: The keys that set the ways and the images of a class, for error messages.
         dirichlet: Above 0, the classes' shares of the queries follow a symmetric Dirichlet
             distribution of this concentration (Veilleux et al., 2021).
     """
@@ -75,7 +75,7 @@ class EpisodeSampler:
     shape: Shape
     seed: int
     purpose: str
-    section: str = "eval"
+    settings: tuple[str, str] = ("eval.ways", "eval.shots or eval.queries")
     dirichlet: float = 0.0
 
     @property
@@ -85,24 +85,23 @@ class EpisodeSampler:
 
     def __post_init__(self) -> None:
         ways, shots, queries = self.shape
-        sizes, section = self.images.class_sizes, self.section
+        sizes, (ways_key, images_key) = self.images.class_sizes, self.settings
         where = f"{self.images.split} split of {self.images.name}"
         require(
             ways * (shots + queries) <= MAX_EPISODE_IMAGES,
             f"An episode may have {MAX_EPISODE_IMAGES:,} images, not {ways * (shots + queries):,}. "
-            f"Lower {section}.ways, {section}.shots or {section}.queries.",
+            f"Lower {ways_key}, {images_key}.",
         )
         require(
             ways <= len(sizes),
             f"The {where} has {len(sizes)} classes, too few for {ways}-way episodes. "
-            f"Lower {section}.ways, or give the split more classes.",
+            f"Lower {ways_key}, or give the split more classes.",
         )
         require(
             shots + self._most_queries <= sizes.min(),
             f"Class '{list(self.images.classes)[sizes.argmin()]}' in the {where} has {sizes.min()} "
             f"images, but {shots} shots and {'up to ' * bool(self.dirichlet)}{self._most_queries} "
-            f"queries need {shots + self._most_queries}. Lower {section}.shots or "
-            f"{section}.queries, or add images.",
+            f"queries need {shots + self._most_queries}. Lower {images_key}, or add images.",
         )
 
     def __call__(self, numbers: np.ndarray) -> Draw:
@@ -151,6 +150,12 @@ class BatchSampler:
             here = epochs == epoch
             indices[here] = _epoch_order(self.seed, int(epoch), count)[places[here]]
         return Draw(indices, self.images.labels[indices])
+
+
+def query_order(episodes: Episodes) -> np.ndarray:
+    """A fixed shuffle of each episode's queries, [episodes, queries]."""
+    streams = _spread(_root(0, "query order"), len(episodes.draw.indices))[0]
+    return _spread(streams, episodes.shape.ways * episodes.shape.queries).argsort(kind="stable")
 
 
 def fingerprint(images: ImageSet, episodes: Draw) -> str:

@@ -2,6 +2,8 @@
 
 import functools
 import math
+import shutil
+import tempfile
 from collections.abc import Callable
 
 import jax
@@ -12,7 +14,7 @@ from fsl_jax import parallel
 from fsl_jax.augment import to_float
 from fsl_jax.data.feeders import make_feeder
 from fsl_jax.data.sampling import Draw
-from fsl_jax.learners.base import Tree, Variables
+from fsl_jax.learners.base import Tree, Variables, keep_images
 from fsl_jax.progress import progress_bar
 
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 2**16, 2**21  # In one device's batch.
@@ -50,12 +52,24 @@ class Encoder:
         self._call = jax.jit(functools.partial(parallel.map_chunks, self._plan, encode_flat))
         batch = encode_pixels.eval_shape(variables, images[:batch_size])
         self.output = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batch)
-        row_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self.output))
-        self.capacity = max(resources.budget_mb * 2**20 // row_bytes, 1)
+        self._row_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self.output))
+        self.capacity = max(resources.budget_mb * 2**20 // self._row_bytes, 1)
+        self._computes = encode is not keep_images
 
-    def __call__(self, variables: Variables, rows: np.ndarray) -> Tree:
+    def is_worth_storing(self, rows: int) -> bool:
+        """Whether so many encodings are better kept in a temporary file than made again."""
+        free = shutil.disk_usage(tempfile.gettempdir()).free
+        return self._computes and rows * self._row_bytes < free / 2
+
+    def __call__(self, variables: Variables, rows: np.ndarray, on_disk: bool = False) -> Tree:
+        def allocate(like: jax.ShapeDtypeStruct) -> np.ndarray:
+            if not on_disk:
+                return np.empty((len(rows), like.size), like.dtype)
+            with tempfile.TemporaryFile() as file:  # The mapping keeps it alive.
+                return np.memmap(file, like.dtype, "w+", shape=(len(rows), like.size))
+
         variables = jax.device_put(variables, self._plan.replicated)
-        table = jax.tree.map(lambda x: np.empty((len(rows), x.size), x.dtype), self.output)
+        table = jax.tree.map(allocate, self.output)
         starts = range(0, len(rows), self._plan.slots)
         chosen = (rows[self._plan.numbers(start, len(rows))] for start in starts)
         batches = self._feed(Draw(indices, np.zeros_like(indices)) for indices in chosen)

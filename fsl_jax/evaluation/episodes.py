@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from fsl_jax import losses, parallel
-from fsl_jax.data.sampling import Episodes, Shape
+from fsl_jax.data.sampling import Draw, Episodes, Shape, query_order
 from fsl_jax.errors import require
 from fsl_jax.evaluation.encoding import Encoder
 from fsl_jax.evaluation.mapping import EpisodeMap, Task
@@ -57,7 +57,11 @@ class Evaluator:
     ) -> None:
         self._answers = [draw.labels[:, shape.support_size :] for shape, draw in episode_lists]
         encoder = Encoder(learner.encode, variables, images, resources)
-        tasks = [scoring_task(learner, episodes) for episodes in episode_lists]
+        # A user's list may have its queries class by class, which would give their labels away.
+        self._orders = list(map(query_order, episode_lists))
+        tasks = [
+            scoring_task(learner, each) for each in map(_reordered, episode_lists, self._orders)
+        ]
         self._map = EpisodeMap(encoder, variables, tasks, seed, resources)
 
     def __call__(self, variables: Variables, label: str = "Evaluating") -> list[Scores]:
@@ -68,11 +72,12 @@ class Evaluator:
                 "descent, lower its rate.",
             )
 
-        results = zip(self._map(variables, label, check), self._answers, strict=True)
-        return [
-            Scores((predictions == answers).mean(1), loss.astype(np.float64), predictions)
-            for (loss, predictions), answers in results
-        ]
+        scores, results = [], self._map(variables, label, check)
+        for (loss, given), order, answers in zip(results, self._orders, self._answers, strict=True):
+            predictions = np.empty_like(given)
+            np.put_along_axis(predictions, order, given, axis=1)
+            scores.append(Scores((predictions == answers).mean(1), loss.astype(float), predictions))
+        return scores
 
 
 def scoring_task(learner: Learner, episodes: Episodes) -> Task:
@@ -89,3 +94,9 @@ def scoring_task(learner: Learner, episodes: Episodes) -> Task:
         return losses.cross_entropy(log_probabilities, answers), predictions
 
     return Task(score, draw.indices, draw.labels)
+
+
+def _reordered(episodes: Episodes, order: np.ndarray) -> Episodes:
+    size = episodes.shape.support_size
+    parts = ((x[:, :size], np.take_along_axis(x[:, size:], order, axis=1)) for x in episodes.draw)
+    return Episodes(episodes.shape, Draw(*map(np.hstack, parts)))

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -62,8 +63,7 @@ class EpisodeMap:
         """Each task's results, with leaves [episodes, ...]. `check` sees each part as it comes."""
         parts: list[list[Tree]] = [[] for _ in self._tasks]
         with progress_bar(label, sum(len(task.indices) for task in self._tasks), "episode") as bar:
-            for runs, rows in self._blocks:
-                table = self._encoder(variables, rows)
+            for (runs, rows), table in zip(self._blocks, self._tables(variables), strict=True):
                 for runner, numbers, results in zip(self._runners, runs, parts, strict=True):
                     for part in runner(variables, table, rows, numbers):
                         if check:
@@ -71,6 +71,17 @@ class EpisodeMap:
                         results.append(part)
                         bar.update(len(jax.tree.leaves(part)[0]))
         return [jax.tree.map(lambda *each: np.concatenate(each), *results) for results in parts]
+
+    def _tables(self, variables: Variables) -> Iterator[Tree]:
+        """Each block's features. Where blocks share many, they wait on disk between uses."""
+        blocks = [rows for _, rows in self._blocks]
+        union = np.unique(blocks)
+        if np.size(blocks) < 1.25 * len(union) or not self._encoder.is_worth_storing(len(union)):
+            yield from (self._encoder(variables, rows) for rows in blocks)
+            return
+        stored = self._encoder(variables, union, on_disk=True)
+        for rows in blocks:
+            yield jax.tree.map(operator.itemgetter(np.searchsorted(union, rows)), stored)
 
 
 def table_runner(
@@ -118,8 +129,8 @@ def table_runner(
 
         starts = range(0, len(numbers), plan.slots)
         for start, result in zip(starts, parallel.one_ahead(map(start_from, starts)), strict=True):
-            real = slice(len(numbers) - start)
-            yield jax.tree.map(lambda x, real=real: np.asarray(x)[real], result)
+            real = operator.itemgetter(slice(len(numbers) - start))
+            yield jax.tree.map(real, jax.device_get(result))
 
     return run
 

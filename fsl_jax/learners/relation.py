@@ -21,15 +21,14 @@ class Comparator(nn.Module):
     def __call__(self, queries: Array, classes: Array) -> Array:
         """Maps [m, height, width, channels] and [ways, height, width, channels] to [m, ways]."""
 
-        def convolution(name: str, maps: Array) -> Array:
-            return convolve(maps, self.param(name, he_normal, (3, 3, maps.shape[-1], self.width)))
-
-        def activation(maps: Array) -> Array:
-            return nn.relu(nn.LayerNorm(reduction_axes=(1, 2, 3))(maps))
+        shape = (3, 3, queries.shape[-1], self.width)
+        for_queries = self.param("query", he_normal, shape)
+        for_classes = self.param("class", lambda _: -for_queries)  # It starts on differences.
+        for_pairs = self.param("pair", he_normal, (3, 3, self.width, self.width))
 
         # The convolution of a concatenated pair is a sum, so each side is convolved only once.
-        pairs = convolution("query", queries)[:, None] + convolution("class", classes)
-        pairs = activation(convolution("pair", activation(lax.collapse(pairs, 0, 2))))
+        pairs = convolve(queries, for_queries)[:, None] + convolve(classes, for_classes)
+        pairs = nn.relu(convolve(nn.relu(lax.collapse(pairs, 0, 2)), for_pairs))
         scores = nn.Dense(1, use_bias=False)(nn.relu(nn.Dense(self.width)(pairs.mean((1, 2)))))
         return scores.reshape(len(queries), len(classes))
 
@@ -37,7 +36,7 @@ class Comparator(nn.Module):
 def relation(backbone: nn.Module, *, width: int = 64) -> Learner:
     """A trained network compares a query's feature maps with each class's mean maps.
 
-    Unlike the paper's, it normalises each pair alone, which keeps it inductive, and is trained by
+    Unlike the paper's, it has no BatchNorm of its own, which keeps it inductive, and is trained by
     cross-entropy (as in Chen et al., 2019).
 
     Args:

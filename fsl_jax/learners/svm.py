@@ -77,7 +77,8 @@ def _mehrotra_step(gram: Array, one_hot: Array, point: _Point) -> _Point:
 def _newton(gram: Array, point: _Point) -> Callable[[Array], Array]:
     """Solves (G + diag(prices / slack)) x_k + m = right_k for each class k, with Σ x_k = 0."""
     identity = jnp.eye(len(gram))
-    blocks = gram + identity * (point.prices / point.slack)[:, None]
+    # The last term keeps huge, repeated features factorisable. It moves no solution, only steps.
+    blocks = gram + identity * (point.prices / point.slack + 1e-6 * gram.diagonal())[:, None]
     inverses = cho_solve(cho_factor(blocks), jnp.broadcast_to(identity, blocks.shape))
     coupling = cho_factor(inverses.sum(0))
 

@@ -33,7 +33,9 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> Results:
     settings = identity.training_settings(config, trains_learner=bool(model.training_learner))
     if training and not model.training_learner:
         settings["the classifier"] = model.learner.classifier
-    folder = folder or Path("runs", identity.default_workdir_name(config, settings))
+    # Heads that are only tested get a workdir each, so that they can be compared.
+    named = settings if training else {**settings, "tested": config.learner.name}
+    folder = folder or Path("runs", identity.default_workdir_name(config, named))
     if training:
         settings |= training.data_digests
     if model.pretrained:
@@ -50,9 +52,9 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> Results:
 def _publish(
     config: ConfigDict, outcomes: list[Outcome], folder: Path, record: Mapping[str, Any]
 ) -> Results:
-    exported, listing = {}, None
+    evaluation, exported, listing = workdir.next_evaluation(folder), {}, None
     if config.eval.export_episodes:
-        listing = workdir.next_evaluation(folder) / "episode_list.jsonl"
+        listing = evaluation / "episode_list.jsonl"
         exported[listing.name] = "".join(
             line for each in outcomes for line in episode_lists.to_lines(each.images, each.episodes)
         )
@@ -62,6 +64,7 @@ def _publish(
         rows=[each.row for each in outcomes],
         episodes=[each.scores._asdict() for each in outcomes],
         workdir=folder,
+        evaluation=evaluation,
         forgetting=count_forgetting(probes, **config.eval.forgetting),
         episode_list=listing,
     )

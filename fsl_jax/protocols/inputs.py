@@ -18,6 +18,7 @@ class Inputs:
     def load(self, name: str, split: str, channels: int) -> ImageSet:
         data = self.config.data
         given = data.path if name == data.name else self.config.eval.paths.get(name)
+        setting = "data.path" if name == data.name else f"eval.paths.{name}"
         root = Path(str(given)).expanduser() if given else self.data_dir / name
-        location = catalog.Location(root, data.split_fractions, data.split_seed)
+        location = catalog.Location(root, data.split_fractions, data.split_seed, setting)
         return catalog.load(name, split, location, data.image_size, channels, self.cache_dir)

@@ -63,7 +63,8 @@ class Model:
         for part, stored in known.items():
             require(
                 _shapes(like[part]) == _shapes(stored),
-                f"The stored weights do not fit the {part}. If its code has changed, train anew.",
+                f"The stored weights do not fit the {part}. Give it the options, ways and image "
+                "size that it was trained with; or, if its code has changed, train anew.",
             )
         is_complete = not any(jax.tree.leaves(like[part]) for part in like if part not in known)
         variables = like if is_complete else fresh(np.uint32(seed))
@@ -86,7 +87,7 @@ def build_model(config: ConfigDict) -> Model:
         )
         kept = {} if stored in BACKBONES else {"name": config.backbone.name}
         config.backbone.update(pretrained.backbone | kept)
-        channels = pretrained.channels
+        channels = pretrained.image_shape[2]
     factory, options = _factory("backbone", config.backbone, BACKBONES)
     backbone = factory(**options)
     require(isinstance(backbone, nn.Module), f"{config.backbone.name} must give a Linen module.")
@@ -118,6 +119,10 @@ def build_model(config: ConfigDict) -> Model:
         f"train.mining chooses among episodes, but {name} is trained here by classification. Set "
         "train.mining=none, or choose an episodic learner.",
     )
+    require(
+        not (training_learner and config.train.bsr),
+        "train.bsr acts in supervised training. Set train.objective=supervised, or train.bsr=0.",
+    )
     return Model(backbone, learner, training_learner, (size, size, channels), pretrained)
 
 
@@ -125,6 +130,11 @@ def _factory(
     kind: str, section: ConfigDict, shipped: Mapping[str, Callable[..., Any]]
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
     factory = find_factory(kind, section.name, shipped)
+    require(
+        section.name not in shipped or not section.options,
+        f"{kind}.options are for a factory of your own. Set those of {section.name} as "
+        f"{kind}.{section.name}.<option>.",
+    )
     options = section[options_section(section.name)].to_dict()
     try:
         inspect.signature(factory).bind(*["backbone"] * (kind == "learner"), **options)

@@ -40,7 +40,8 @@ class SourceTraining:
             self._objective = objectives.episodic(
                 model.training_learner, shape, augment, train.label_smoothing
             )
-            self._sample = EpisodeSampler(images, shape, config.seed, "training", "train")
+            keys = "train.ways", "train.shots or train.queries"
+            self._sample = EpisodeSampler(images, shape, config.seed, "training", keys)
             if train.mining != "none":
                 easy_share = train.easy_share if train.mining == "curriculum" else 0.0
                 self._objective = mining.mined(self._objective, easy_share)
@@ -104,7 +105,11 @@ class SourceTraining:
         shots = train.validation_shots or train.shots
         queries = int(np.clip(images.class_sizes.min() - shots, 1, _VALIDATION_QUERIES))
         shape = Shape(ways, shots, queries)
-        return EpisodeSampler(images, shape, self._config.seed, purpose, "train").first(count)
+        keys = (
+            "train.validation_ways" if ways < train.ways else "train.ways",
+            "train.validation_shots" if train.validation_shots else "train.shots",
+        )
+        return EpisodeSampler(images, shape, self._config.seed, purpose, keys).first(count)
 
     def _evaluator(self, split: str, like: Variables, resources: Resources) -> Evaluator | None:
         if split not in self._fixed_episodes:
@@ -143,4 +148,12 @@ class SourceTraining:
             departures = [*departures, *catalog.departures(images)]
         backbone = in_use(self._config)["backbone"]
         del backbone["weights"]
-        return Weights(variables, backbone, self._model.image_shape[2], step, seen, departures)
+        train, episodic = self._config.train, {}
+        if self._model.training_learner:
+            episodic = {
+                "learner": self._config.learner.name,
+                "shots": train.shots,
+                "mining": train.mining,
+            }
+        shape = list(self._model.image_shape)
+        return Weights(variables, backbone, shape, episodic, step, seen, departures)

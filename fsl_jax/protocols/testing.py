@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 from jax import Array
 from ml_collections import ConfigDict
 
 from fsl_jax.data import catalog, episode_lists
 from fsl_jax.data.image_set import ImageSet
 from fsl_jax.data.sampling import Episodes, EpisodeSampler, Shape, fingerprint
-from fsl_jax.errors import require
+from fsl_jax.errors import UserError, require
 from fsl_jax.evaluation import support_search
 from fsl_jax.evaluation.calibration import calibrated
 from fsl_jax.evaluation.episodes import Evaluator, Scores
@@ -43,12 +44,18 @@ class Testing:
         if config.eval.support != "random":
             for name, lists in self._lists.items():
                 support_search.require_searchable(self._sets[name], lists[0])
-        calibrates = model.learner.calibrate is not None
-        self._base = inputs.load(config.data.name, "train", channels) if calibrates else None
+        self._base = self._load_base(inputs) if model.learner.calibrate else None
 
     def run(self, trained: Weights | None) -> Iterator[Outcome]:
         config, learner = self._config, self._model.learner
-        variables = self._variables(trained.variables if trained else {})
+        weights = trained or self._model.pretrained
+        known = weights.variables if weights else {}
+        if weights and weights.episodic.get("learner") != config.learner.name:
+            known = {"backbone": known["backbone"]}
+        variables = self._variables(known)
+        # A lone number is a scale on the logits, which changes no prediction.
+        head_size = sum(leaf.size for leaf in jax.tree.leaves(variables["head"]))
+        is_blank = bool(learner.rehearse) and head_size > 1 and "head" not in known
         untrained = self._variables({}) if config.eval.untrained else None
         for name, images in self._sets.items():
             lists = self._with_chosen_supports(variables, images, self._lists[name])
@@ -58,10 +65,20 @@ class Testing:
             after = evaluate(variables, f"Testing on {name}")
             before = evaluate(untrained, "Testing before training") if untrained else None
             for number, (episodes, scores) in enumerate(zip(lists, after, strict=True)):
-                row = self._row(images, episodes, scores, trained)
+                row = self._row(images, episodes, scores, weights, is_blank)
                 if before:
                     row["untrained_accuracy"] = float(before[number].accuracy.mean())
                 yield Outcome(row, images, episodes, scores)
+
+    def _load_base(self, inputs: Inputs) -> ImageSet:
+        name = self._config.learner.name
+        try:
+            return inputs.load(self._config.data.name, "train", self._model.image_shape[2])
+        except UserError as error:
+            mend = f" unless learner.{name}.centre=false" * (
+                "centre" in self._config.learner.get(name, {})
+            )
+            raise UserError(f"{name} needs the training images{mend}. {error}") from None
 
     def _draw(self) -> dict[str, list[Episodes]]:
         settings = self._config.eval
@@ -69,7 +86,7 @@ class Testing:
         def draw(images: ImageSet, shots: int) -> Episodes:
             shape = Shape(settings.ways, shots, settings.queries)
             sample = EpisodeSampler(
-                images, shape, settings.seed, "test", "eval", settings.dirichlet
+                images, shape, settings.seed, "test", dirichlet=settings.dirichlet
             )
             return sample.first(settings.episodes)
 
@@ -113,22 +130,30 @@ class Testing:
         )
 
     def _row(
-        self, images: ImageSet, episodes: Episodes, scores: Scores, trained: Weights | None
+        self,
+        images: ImageSet,
+        episodes: Episodes,
+        scores: Scores,
+        weights: Weights | None,
+        is_blank: bool,
     ) -> dict[str, Any]:
         config, model = self._config, self._model
-        reasons = self._departures(images, episodes, trained or model.pretrained)
+        reasons = self._departures(images, episodes, weights)
+        reasons += [f"the head of {config.learner.name} was never trained"] * is_blank
+        episodic = weights.episodic if weights else {}
+        is_listed = config.eval.episode_list and config.eval.support == "random"
         return {
             "dataset": images.name,
             **episodes.shape._asdict(),
             **statistics.summarise(scores.accuracy, scores.loss),
-            "support": config.eval.support,
+            "support": "listed" if is_listed else config.eval.support,
             "dirichlet": config.eval.dirichlet or None,
             "learner": config.learner.name,
             "backbone": config.backbone.name,
             "transductive": model.learner.transductive,
-            "train_shots": config.train.shots if model.training_learner else None,
-            "mining": config.train.mining if model.training_learner else None,
-            "selected_step": trained.step if trained else 0,
+            "train_shots": episodic.get("shots"),
+            "mining": episodic.get("mining"),
+            "selected_step": weights.step if weights and config.train.steps else 0,
             "comparable": not reasons,
             "reason": "; ".join(reasons) or None,
             "note": catalog.describe(images.name).note or None,
@@ -144,6 +169,8 @@ class Testing:
         reasons, seen = catalog.departures(images), trained.seen if trained else {}
         if leaked := set(images.classes) & {name for each in seen.values() for name in each}:
             reasons.append(f"the backbone has seen {len(leaked)} of the test classes")
+        if trained and trained.image_shape[0] != images.images.shape[1]:
+            reasons.append(f"the backbone was trained at {trained.image_shape[0]} px")
         if settings.support != "random":
             reasons.append(f"supports were searched to be {settings.support}")
         if settings.dirichlet:

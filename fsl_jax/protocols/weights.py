@@ -21,7 +21,8 @@ class Weights(NamedTuple):
     Attributes:
         variables: The backbone's and, if training ran the learner, the head's.
         backbone: The config's `backbone.name` and its options.
-        channels: Of the images that the backbone takes.
+        image_shape: [size, size, channels] of the training images.
+        episodic: The `learner`, `shots` and `mining` of episodic training; empty if supervised.
         step: The training step that was selected.
         seen: For each data set, the classes used in training or selection, by any run that these
             weights descend from.
@@ -30,7 +31,8 @@ class Weights(NamedTuple):
 
     variables: Variables
     backbone: dict[str, Any]
-    channels: int
+    image_shape: list[int]
+    episodic: dict[str, Any]
     step: int
     seen: dict[str, list[str]]
     departures: list[str]

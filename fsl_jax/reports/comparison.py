@@ -98,23 +98,23 @@ def _groups(arguments: list[str]) -> dict[str, list[StoredRun]]:
 
 
 def _is_new_seed(run: StoredRun, group: list[StoredRun]) -> bool:
-    def recipe(run: StoredRun) -> dict[str, Any]:
-        return run.config | dict.fromkeys(("seed", "name", "resources"))
-
-    seed = run.config.get("seed")
-    return all(recipe(run) == recipe(each) and seed != each.config.get("seed") for each in group)
+    return all(run.recipe == each.recipe and run.seed != each.seed for each in group)
 
 
 def _require_same_episodes(task: Task, runs: list[StoredRun]) -> None:
     first, *others = runs
+    require(
+        first.rows[task]["episodes"] > 1,
+        f"{first.folder} was tested on one episode, which gives no interval. Raise eval.episodes.",
+    )
     for run in others:
         prints = [each.rows[task]["fingerprint"] for each in (first, run)]
         require(
             prints[0] == prints[1],
             f"{first.folder} and {run.folder} were tested on different {task[0]} {task[1]}-shot "
             f"episodes (fingerprints {prints[0]} and {prints[1]}), so they cannot be paired. "
-            "Evaluate both on the same data with the same eval settings, or from one "
-            "eval.episode_list.",
+            "Evaluate both on the same data with the same eval settings. Searched supports differ "
+            "between backbones: export one run's episodes, and name them in eval.episode_list.",
         )
 
 

@@ -19,6 +19,7 @@ class Results:
         rows: As in `results.json`: one for each data set and shot count.
         episodes: For each row, the `accuracy`, `loss` and `predictions` of every episode.
         workdir: Where the files are.
+        evaluation: The folder under its `evals/` that keeps them when it is evaluated again.
         forgetting: As in `results.json`; empty if training had no probe episodes.
         episode_list: Where the episodes were exported, if they were.
     """
@@ -27,6 +28,7 @@ class Results:
     rows: list[dict[str, Any]]
     episodes: list[dict[str, np.ndarray]]
     workdir: Path
+    evaluation: Path
     forgetting: list[dict[str, Any]]
     episode_list: Path | None
 
@@ -75,7 +77,9 @@ class Results:
         lines = [list(table[0]), *(list(row.values()) for row in table)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         text = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
-        places = [f"Episode list: {self.episode_list}"] if self.episode_list else []
+        places = ["Model: {learner} on {backbone}".format_map(self.rows[0])]
+        places += [f"Episode list: {self.episode_list}"] if self.episode_list else []
+        places.append(f"Kept in: {self.evaluation}")
         places.append(f"Report: {self.workdir / 'report.html'}")
         return "\n".join([*text, "", *self.notes(), *places])
 
@@ -85,8 +89,9 @@ def _cells(row: dict[str, Any]) -> dict[str, str]:
         "Data set": row["dataset"],
         "Task": f"{row['ways']}-way {row['shots']}-shot",
         "Episodes": f"{row['episodes']:,}",
-        "Accuracy (%)": f"{100 * row['accuracy']:.2f} ± {100 * row['ci95']:.2f}",
-        f"Hardest {row['hard_count']:,}": f"{100 * row['hard_accuracy']:.2f}",
+        "Accuracy (%)": f"{100 * row['accuracy']:.2f}"
+        + f" ± {100 * row['ci95']:.2f}" * (row["episodes"] > 1),
+        "Hardest 3%": f"{100 * row['hard_accuracy']:.2f}",
     }
     if row["train_shots"]:
         cells["Trained at"] = f"{row['train_shots']}-shot"

@@ -19,14 +19,16 @@ class StoredRun(NamedTuple):
 
     Attributes:
         folder: A workdir, or a folder under its `evals/`.
-        config: The settings.
+        seed: Of training.
+        recipe: The other settings that decide the model and its learner.
         rows: Those of `results.json`, by data set and shot count.
         accuracies: For each row, those of its episodes.
         seconds: What training took, if that is recorded.
     """
 
     folder: Path
-    config: dict[str, Any]
+    seed: int
+    recipe: dict[str, Any]
     rows: dict[tuple[str, int], dict[str, Any]]
     accuracies: dict[tuple[str, int], np.ndarray]
     seconds: float | None
@@ -45,7 +47,10 @@ def read_run(folder: Path) -> StoredRun:
         rows = {(row["dataset"], row["shots"]): row for row in content["results"]}
         expected = {key: (row["episodes"], row["accuracy"]) for key, row in rows.items()}
         file = folder / "config.json"
-        config = dict(json.loads(file.read_bytes())["config"])
+        record = json.loads(file.read_bytes())
+        config = record["config"]
+        tested = {"learner": config["learner"], "seed": None}
+        seed, recipe = config["seed"], record["training"] | tested
         file = folder / "episodes.csv"
         accuracies = _episode_accuracies(file)
     except (ValueError, KeyError, TypeError, csv.Error) as error:
@@ -58,7 +63,9 @@ def read_run(folder: Path) -> StoredRun:
         )
     workdir = folder.parents[1] if folder.parent.name == "evals" else folder
     log = read_log(workdir / "metrics.jsonl")
-    return StoredRun(folder, config, rows, accuracies, log[-1].get("seconds") if log else None)
+    return StoredRun(
+        folder, seed, recipe, rows, accuracies, log[-1].get("seconds") if log else None
+    )
 
 
 def _episode_accuracies(file: Path) -> dict[tuple[str, int], np.ndarray]:
