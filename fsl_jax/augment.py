@@ -1,4 +1,4 @@
-"""Random changes to training images, as pure functions of a key.
+"""Random changes to training images, as pure functions of a key, and fixed views for testing.
 
 Images are float [n, height, width, channels] in [0, 1], and each gets its own draw.
 """
@@ -49,6 +49,23 @@ class Augmentation:
         if self.flip:
             images = random_flip(images, keys[4])
         return images
+
+
+# Rows down and columns right, in sixteenths of a side, and whether the view is mirrored.
+VIEWS = (
+    *((0, 0, False), (0, 0, True), (1, 1, False), (-1, -1, True), (1, -1, False), (-1, 1, True)),
+    *((1, 1, True), (-1, -1, False), (1, -1, True), (-1, 1, False)),
+)
+
+
+def fixed_view(images: Array, down: int, right: int, mirrored: bool) -> Array:
+    """One of `VIEWS`, for averaging at test time. The edge pixels fill what a shift uncovers."""
+    for axis, direction in ((1, down), (2, right)):
+        side = images.shape[axis]
+        if direction:
+            sources = np.arange(side) - direction * max(side // 16, 1)
+            images = jnp.take(images, sources.clip(0, side - 1), axis, mode="clip")
+    return images[:, :, ::-1] if mirrored else images
 
 
 def random_resized_crop(images: Array, key: Array, min_area: float) -> Array:

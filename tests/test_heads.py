@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.ndimage import shift
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
@@ -146,6 +147,19 @@ def test_simpleshot_is_the_nearest_centroid_after_cl2n():
     answers = solve("simpleshot", support, Queries(encoded, np.ones(80, bool))).argmax(1)
     nearest = NearestCentroid().fit(expected[::5], test.labels[::5])
     np.testing.assert_array_equal(answers, nearest.predict(expected))
+
+
+def test_simpleshots_views_are_mirrored_and_shifted_copies():
+    learner, plain = (
+        LEARNERS["simpleshot"](Conv4(8), centre=False, views=4),
+        LEARNERS["protonet"](Conv4(8)),
+    )
+    images = np.random.default_rng(0).uniform(size=(3, 32, 32, 3)).astype("f")
+    variables = jax.jit(learner.init, static_argnums=2)(KEY, images, 4)
+    down, up = (shift(images, (0, by, by, 0), order=0, mode="nearest") for by in (2, -2))
+    views = images, images[:, :, ::-1], down, up[:, :, ::-1]
+    expected = normalize(sum(map(jax.jit(plain.encode), [variables] * 4, views)))
+    np.testing.assert_allclose(jax.jit(learner.encode)(variables, images), expected, atol=1e-5)
 
 
 def test_tims_first_step_follows_the_signs_of_the_papers_gradient():

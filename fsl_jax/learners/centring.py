@@ -1,17 +1,25 @@
 """CL2N (Wang et al., 2019): subtract the training classes' mean feature, then scale to length 1."""
 
+import functools
+
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from fsl_jax.augment import VIEWS, fixed_view
 from fsl_jax.learners.base import Adapt, Learner, Predict, Support, Variables, feature_learner
 from fsl_jax.learners.geometry import masked_mean, unit
 
 
 def normalised_learner(
-    backbone: nn.Module, adapt: Adapt, predict: Predict, centre: bool, transductive: bool = False
+    backbone: nn.Module,
+    adapt: Adapt,
+    predict: Predict,
+    centre: bool,
+    transductive: bool = False,
+    views: int = 1,
 ) -> Learner:
-    """A head on frozen features of length 1, which are first centred if `centre`."""
+    """A head on frozen features: averaged over `views`, centred if `centre`, and of length 1."""
 
     def init_head(key: Array, features: int, ways: int) -> dict[str, Array]:
         return {"centre": jnp.zeros(features)} if centre else {}
@@ -24,6 +32,8 @@ def normalised_learner(
     )
 
     def encode(variables: Variables, images: Array) -> Array:
-        return unit(plain.encode(variables, images) - variables["head"].get("centre", 0))
+        stack = jnp.stack([fixed_view(images, *view) for view in VIEWS[:views]])
+        features = lax.map(functools.partial(plain.encode, variables), stack).mean(0)
+        return unit(features - variables["head"].get("centre", 0))
 
     return plain._replace(encode=encode, calibrate=calibrate if centre else None)
