@@ -17,6 +17,7 @@ _HOMES = {
     "Support": "learners.base",
     "Queries": "learners.base",
     "feature_learner": "learners.base",
+    "solve_positive": "learners.solving",
     "Backbone": "backbones.layers",
     "ConvNorm": "backbones.layers",
 }

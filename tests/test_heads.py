@@ -1,5 +1,7 @@
 """Heads on features against independent solvers. `make parity` adds EasyFSL."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -115,6 +117,19 @@ def test_the_svm_stays_finite_on_huge_features_that_two_classes_share():
     support, queries = clusters(5, 2, 2560, size=300)
     support.inputs[2] = support.inputs[0]
     assert np.isfinite(solve("metaoptnet", support, queries)).all()
+
+
+@pytest.mark.parametrize("name", ["r2d2", "metaoptnet", "pt_map"])
+def test_a_cpu_gets_no_batched_factorisation_to_deadlock_on(name):
+    learner, (support, queries) = LEARNERS[name](Conv4()), clusters(3, 2, 8)
+
+    def answer(inputs):
+        adapted = learner.adapt(SCALED, support.replace(inputs=inputs), KEY)
+        return learner.predict(SCALED, adapted, queries, KEY)
+
+    text = jax.jit(jax.vmap(answer)).lower(np.stack([support.inputs] * 7)).as_text()
+    calls = re.findall(r"@lapack.* : \(tensor<(\w+)>", text)
+    assert calls and all(shape.count("x") == 2 for shape in calls)
 
 
 def test_metaoptnet_scores_queries_with_the_svms_weights():

@@ -11,6 +11,7 @@ from fsl_jax.errors import require
 from fsl_jax.learners import svm
 from fsl_jax.learners.base import Learner, Queries, Support, Variables, feature_learner
 from fsl_jax.learners.geometry import product
+from fsl_jax.learners.solving import solve_positive
 
 
 def r2d2(backbone: nn.Module, *, penalty: float = 50.0) -> Learner:
@@ -48,7 +49,7 @@ def ridge(features: Array, targets: Array, penalty: float) -> Array:
     """The weights [d, ways], through the smaller of the n by n and d by d systems."""
 
     def solve(gram: Array, right: Array) -> Array:
-        return jax.scipy.linalg.solve(gram + penalty * jnp.eye(len(gram)), right, assume_a="pos")
+        return solve_positive(gram + penalty * jnp.eye(len(gram)), right)
 
     if len(features) <= features.shape[1]:
         return product(solve(product(features, features.T), targets).T, features).T

@@ -25,6 +25,7 @@ from fsl_jax.learners.geometry import (
     unit,
     weighted_means,
 )
+from fsl_jax.learners.solving import solve_positive
 
 _TOLERANCE, _MOST_ROUNDS = 1e-5, 200  # Of balancing the classes.
 
@@ -104,7 +105,7 @@ def balance(logits: Array, mask: Array, offsets: Array) -> tuple[Array, Array]:
         error = jnp.abs(excess).max()
         # Damping by the error keeps steps short where the plan is flat.
         curvature = jnp.diag(totals + error + 1e-6) - product(plan * shares, plan.T)
-        return offsets - jnp.linalg.solve(curvature, excess[:, None]), ways * error, rounds + 1
+        return offsets - solve_positive(curvature, excess[:, None]), ways * error, rounds + 1
 
     def is_uneven(state: Tree) -> Array:
         return (state[1] > _TOLERANCE) & (state[2] < _MOST_ROUNDS)

@@ -9,11 +9,12 @@ sums, so a Newton step factorises ways + 1 matrices of side n.
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_factor, cho_solve
 
 from fsl_jax.learners.geometry import product
+from fsl_jax.learners.solving import solve_positive
 
 _GAP = 1e-8  # The duality gap at which to stop, as a share of the objective.
 
@@ -79,11 +80,11 @@ def _newton(gram: Array, point: _Point) -> Callable[[Array], Array]:
     identity = jnp.eye(len(gram))
     # The last term keeps huge, repeated features factorisable. It moves no solution, only steps.
     blocks = gram + identity * (point.prices / point.slack + 1e-6 * gram.diagonal())[:, None]
-    inverses = cho_solve(cho_factor(blocks), jnp.broadcast_to(identity, blocks.shape))
-    coupling = cho_factor(inverses.sum(0))
+    inverses = jax.vmap(solve_positive, (0, None))(blocks, identity)
+    coupling = solve_positive(inverses.sum(0), identity)
 
     def solve(right: Array) -> Array:
-        multipliers = cho_solve(coupling, (inverses * right[:, None]).sum((0, 2)))
+        multipliers = product(coupling, (inverses * right[:, None]).sum((0, 2)))
         return (inverses * (right - multipliers)[:, None]).sum(2)
 
     return solve
