@@ -20,7 +20,7 @@ from fsl_jax.evaluation.episodes import scoring_task
 from fsl_jax.evaluation.mapping import table_runner
 from fsl_jax.learners import LEARNERS
 from fsl_jax.learners.base import Learner
-from fsl_jax.parallel import Resources
+from fsl_jax.parallel import Resources, batch_plan
 
 
 def write_episodes(file: Path, shots: int, episodes: int, features: int = 640) -> None:
@@ -52,6 +52,8 @@ def time_head(name: str, file: Path) -> dict[str, float]:
     rows, numbers = np.arange(len(table)), np.arange(len(task.indices))
     like = jax.ShapeDtypeStruct(table.shape[1:], table.dtype)
     run = table_runner(task, variables, like, len(numbers), 0, Resources())
+    # The peer's table is on its device already, too.
+    table = jax.device_put(table, batch_plan(1, Resources()).replicated)
     return measure(lambda: list(run(variables, table, rows, numbers)))
 
 

@@ -18,6 +18,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 _EPISODES, _IMAGES = "episodes", "images"  # The axes of the mesh.
 _MIN_IMAGES_A_DEVICE = 32
 _CPU_CHUNK_BYTES = 32 * 2**20  # A CPU is fastest when a chunk stays in its cache.
+_CORE_CACHE_BYTES = 2**21  # Without gradients, a chunk can stay in one core's own cache.
+_CALL_BYTES = 2**27
 
 Tree = Any
 T = TypeVar("T")
@@ -86,6 +88,18 @@ def make_plan(
     largest = resources.chunk_size or (share > 1 and _chunk_bytes() // episode_bytes()) or 1
     chunks = math.ceil(share / largest)
     return Plan(mesh, count, math.ceil(share / chunks), chunks)
+
+
+def streaming_plan(count: int, episode_bytes: int, resources: Resources) -> Plan:
+    """One of the equal calls that score `count` episodes: long enough to hide its dispatch, and
+    short enough to show progress.
+    """
+    if jax.default_backend() == "cpu" and not resources.chunk_size:
+        chunk_size = max(_CORE_CACHE_BYTES // episode_bytes, 1)
+        resources = dataclasses.replace(resources, chunk_size=chunk_size)
+    plan = make_plan(count, lambda: episode_bytes, resources)
+    calls = math.ceil(plan.chunks / max(_CALL_BYTES // (episode_bytes * plan.chunk_size), 1))
+    return plan._replace(chunks=math.ceil(plan.chunks / calls))
 
 
 def batch_plan(batch_size: int, resources: Resources) -> Plan:

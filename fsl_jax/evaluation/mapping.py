@@ -112,7 +112,7 @@ def table_runner(
         extras, key = jax.tree.map(lambda x: x[0], task.extras), jax.eval_shape(jax.random.key, 0)
         return parallel.working_bytes(function, variables, inputs, extras, key)
 
-    plan = parallel.make_plan(count, episode_bytes, resources)._replace(chunks=1)
+    plan = parallel.streaming_plan(count, episode_bytes(), resources)
     call = jax.jit(functools.partial(parallel.map_episodes, plan, gather_and_apply))
 
     def run(

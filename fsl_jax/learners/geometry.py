@@ -32,7 +32,8 @@ def closeness(points: Array, prototypes: Array) -> Array:
     """Minus the squared distances [n, ways], up to a constant a row, which softmax ignores."""
     centre = prototypes.mean(0)  # A large common offset would cancel badly in the expansion.
     offsets = prototypes - centre
-    return 2 * product(points - centre, offsets.T) - (offsets**2).sum(1)
+    bias = (offsets * (2 * centre + offsets)).sum(1, keepdims=True)
+    return (2 * product(offsets, points.T) - bias).T
 
 
 def cosines(points: Array, prototypes: Array) -> Array:

@@ -10,10 +10,9 @@ from fsl_jax.learners.centring import normalised_learner
 from fsl_jax.learners.geometry import (
     class_means,
     closeness,
-    cosines,
     masked_mean,
     product,
-    weighted_means,
+    unit,
 )
 
 
@@ -45,7 +44,7 @@ def laplacianshot(
         def update(logits: Array, _: None) -> tuple[Array, None]:
             return own + product(jax.nn.softmax(logits, axis=0), links), None
 
-        return jax.nn.log_softmax(lax.scan(update, own, length=steps)[0], axis=0).T
+        return jax.nn.log_softmax(lax.scan(update, own, length=steps, unroll=4)[0], axis=0).T
 
     return normalised_learner(backbone, keep_support, predict, centre, transductive=True)
 
@@ -55,10 +54,10 @@ def _links(queries: Queries, neighbours: int) -> Array:
     numbers = jnp.arange(len(queries.mask))
     is_other = queries.mask[:, None] & (numbers[:, None] != numbers)
     similarity = product(queries.inputs, queries.inputs.T)  # At length 1, it orders as distance.
-    free = is_other
-    for _ in range(min(neighbours, len(numbers))):
-        free &= numbers[:, None] != jnp.where(free, similarity, -jnp.inf).argmax(0)
-    return is_other & ~free
+    candidates, least = jnp.where(is_other, similarity, -jnp.inf), jnp.full(len(numbers), jnp.inf)
+    for _ in range(min(neighbours, len(numbers))):  # Far faster than sorting. Exact ties all count.
+        least = jnp.where(candidates < least, candidates, -jnp.inf).max(0)
+    return is_other & (similarity >= least)
 
 
 def _rectified_means(support: Support, queries: Queries) -> Array:
@@ -67,8 +66,15 @@ def _rectified_means(support: Support, queries: Queries) -> Array:
     The queries are first shifted onto the support's mean, and points weigh exp(cosine).
     """
     shift = masked_mean(support.inputs, support.mask) - masked_mean(queries.inputs, queries.mask)
-    points = jnp.concatenate([support.inputs, queries.inputs + shift])
-    similarity = cosines(points, class_means(support))
-    guesses = jax.nn.one_hot(similarity[len(support.mask) :].argmax(1), support.ways)
-    members = jnp.concatenate([support.one_hot, guesses * queries.mask[:, None]])
-    return weighted_means(points, (members * jnp.exp(similarity)).T)
+    directions = unit(class_means(support))
+    # The shifted queries are never formed: all that is needed is their products, [ways + 1, m].
+    probes = jnp.vstack([directions, shift])
+    products = product(probes, queries.inputs.T) + product(probes, shift)[:, None]
+    squared_lengths = 1 + 2 * products[-1] - (shift**2).sum()
+    cosines = products[:-1] * lax.rsqrt(jnp.maximum(squared_lengths, 1e-12))
+    guesses = jax.nn.one_hot(cosines.argmax(0), support.ways, axis=0) * queries.mask
+    known = support.one_hot.T * jnp.exp(product(directions, support.inputs.T))
+    guessed = guesses * jnp.exp(cosines)
+    mass = guessed.sum(1, keepdims=True)
+    sums = product(known, support.inputs) + product(guessed, queries.inputs) + mass * shift
+    return sums / (known.sum(1, keepdims=True) + mass)
