@@ -15,12 +15,14 @@ from easyfsl.samplers import TaskSampler
 from easyfsl.utils import evaluate
 from PIL import Image
 from torch.nn.utils import fuse_conv_bn_eval
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Sampler
 from torchvision.transforms.functional import pil_to_tensor
 
 from benchmarks import torch_models
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# EasyFSL 1.5.0 passes an argument that PyTorch's sampler no longer takes.
+Sampler.__init__ = lambda self, data_source=None: None
 
 
 class ClassFolders(FewShotDataset):
