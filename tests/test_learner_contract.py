@@ -139,7 +139,8 @@ def test_it_learns_and_compiles_once(learner):
     with jax.no_tracing():
         accuracy = evaluate(after)[0].accuracy.mean()
     assert accuracy > max(0.65, untrained + 0.05)
-    assert calls.count(learner.adapt) == calls.count(learner.predict) == 1
+    # One trace estimates the memory, and one is compiled.
+    assert calls.count(learner.adapt) == calls.count(learner.predict) == 2
     assert step._cache_size() == 1
 
 

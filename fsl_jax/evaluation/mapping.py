@@ -96,7 +96,6 @@ def table_runner(
 
     `encoded` is one image's encoding in shape, and `count` the most episodes in one call.
     """
-    function = jax.jit(task.function)  # Traced once for the estimate and the work.
 
     def gather_and_apply(shared: Tree, episode: Tree) -> Tree:
         (variables, table, seed), (places, extras, number) = shared, episode
@@ -104,13 +103,13 @@ def table_runner(
             lambda rows, like: rows[places].reshape(-1, *like.shape), table, encoded
         )
         key = jax.random.fold_in(purpose_key(seed, "evaluation"), number)
-        return function(variables, inputs, extras, key)
+        return task.function(variables, inputs, extras, key)
 
     def episode_bytes() -> int:
         size = task.indices.shape[1]
         inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), encoded)
         extras, key = jax.tree.map(lambda x: x[0], task.extras), jax.eval_shape(jax.random.key, 0)
-        return parallel.working_bytes(function, variables, inputs, extras, key)
+        return parallel.working_bytes(task.function, variables, inputs, extras, key)
 
     plan = parallel.streaming_plan(count, episode_bytes(), resources)
     call = jax.jit(functools.partial(parallel.map_episodes, plan, gather_and_apply))
