@@ -9,7 +9,7 @@ quickstart: .venv/installed
 	$(BIN)/python launch.py --config=experiments/quickstart.py
 
 test: .venv/installed
-	$(BIN)/pytest -q --numprocesses=auto --maxprocesses=4 --dist=loadfile $(ARGS)
+	$(BIN)/pytest -q --numprocesses=logical --maxprocesses=4 --dist=loadfile $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -54,7 +54,10 @@ def read_run(folder: Path) -> StoredRun:
         file = folder / "episodes.csv"
         accuracies = _episode_accuracies(file)
     except (ValueError, KeyError, TypeError, csv.Error) as error:
-        raise UserError(f"{file} is not as fsl_jax wrote it ({error!r}). {_MEND}") from None
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise UserError(
+            f"{file} has been edited, or saved with other separators or headings ({cause}). {_MEND}"
+        ) from None
     for key, (count, mean) in expected.items():
         found = accuracies.get(key, np.zeros(0))
         require(
