@@ -108,7 +108,7 @@ def test_dropblock_drops_whole_squares_at_its_rate_and_keeps_the_mean(size):
 
 
 def test_resnet12_drops_only_in_training_and_dropblock_rises():
-    backbone, images = ResNet12(2, drop_rate=0.3, drop_size=1), RANDOM.uniform(size=(5, 32, 32, 3))
+    backbone, images = ResNet12(2, drop_rate=0.3, drop_size=1), RANDOM.random((5, 32, 32, 3), "f")
     variables = jax.jit(backbone.init)(jax.random.key(0), images)
 
     @jax.jit

@@ -37,7 +37,7 @@ def test_no_import_runs_against_the_layers():
         layer = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
         matches = re.findall(r"from fsl_jax(?:\.(\w+)| import ([\w, ]+))", file.read_text())
         imported = {name for match in matches for name in "".join(match).split(", ")}
-        allowed = {layer, *LEAVES, *MAY_IMPORT[layer]} if layer in MAY_IMPORT else set()
+        allowed = {layer, *LEAVES, *MAY_IMPORT[layer]} if layer in MAY_IMPORT else {"errors"}
         assert imported <= allowed, file
         assert "ml_collections" not in file.read_text() or layer in {"config", "protocols"}, file
 

@@ -47,19 +47,18 @@ def make_step(
         groups: Groups in a step. The batch has `plan.slots` of them, padding included.
         resources: Limits on devices and memory.
     """
-    loss = jax.jit(objective.loss, inline=True)  # Traced once for the estimate and the step.
 
     def group_bytes() -> int:
         key = jax.eval_shape(jax.random.key, 0)
         arguments = *split_variables(variables), group, key, np.float32(0)
-        return parallel.working_bytes(jax.grad(loss, has_aux=True), *arguments)
+        return parallel.working_bytes(jax.grad(objective.loss, has_aux=True), *arguments)
 
     images = group.labels.shape[-1] if objective.splits_images else 0
     plan = parallel.make_plan(groups, group_bytes, resources, images)
 
     def group_loss(shared: Tree, numbered: tuple[Batch, Array]) -> Tree:
         (params, (statistics, key, progress)), (batch, number) = shared, numbered
-        return loss(params, statistics, batch, jax.random.fold_in(key, number), progress)
+        return objective.loss(params, statistics, batch, jax.random.fold_in(key, number), progress)
 
     def step(
         state: TrainState, batch: Batch, seed: Array, number: Array, steps: Array
