@@ -32,6 +32,23 @@ STEP_CASES = {
 INNER_RATE = 0.01
 
 
+class TuningCase(NamedTuple):
+    """CD-FSL's fine-tuning of ResNet-10 on 25 images, in batches of 4, for fewer epochs."""
+
+    tune: str
+    size: int
+    epochs: int
+
+
+TUNING_CASES = {
+    "Fine-tuning the last block, 224 px": TuningCase("last_block", 224, 10),
+    "Fine-tuning the last block, 84 px": TuningCase("last_block", 84, 10),
+    "Fine-tuning the whole network, 224 px": TuningCase("whole", 224, 2),
+    "Fine-tuning the whole network, 84 px": TuningCase("whole", 84, 4),
+}
+STEPS_AN_EPOCH = 7
+
+
 class HeadCase(NamedTuple):
     """Our method with options that give EasyFSL's defaults, its class, and its timed episodes."""
 

@@ -12,10 +12,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
-from benchmarks.cases import HEAD_CASES, STEP_CASES
+from benchmarks.cases import HEAD_CASES, STEP_CASES, TUNING_CASES
 from benchmarks.our_heads import write_episodes
 from fsl_jax.data.splits import official_classes
 
@@ -82,6 +83,35 @@ def compare_steps(peer: str, cases: list[str], rounds: int) -> None:
         best, plain = min(map(min, theirs.values())), min(theirs["default malloc"])
         cells = f"{1e3 * steady:.0f}", f"{first - steady:.1f}", f"{1e3 * best:.0f}"
         print_row(case, *cells, f"**{best / steady:.2f}×**", f"{plain / steady:.2f}×", setting)
+
+
+def compare_tuning(peer: str, cases: list[str], rounds: int) -> None:
+    print_row(
+        "A step", "Ours (ms)", "Our compile (s)", "PyTorch's best (ms)", "Ratio", "Its best setting"
+    )
+    print_row(*["---"] * 6)
+    for case in cases:
+
+        def time_peer(layout: str, processes: int, case: str = case) -> float:
+            def one(_: int) -> float:
+                arguments = "-m", "benchmarks.peer_tuning", case, layout, processes
+                return float(call(peer, *arguments, environment=ALLOCATORS["tuned malloc"])[1])
+
+            with ThreadPoolExecutor(processes) as pool:
+                return 1 / sum(1 / seconds for seconds in pool.map(one, range(processes)))
+
+        settings = itertools.product(("NCHW", "channels_last"), (1, os.cpu_count() or 1))
+        survey = {setting: time_peer(*setting) for setting in settings}
+        setting = min(survey, key=survey.__getitem__)
+        ours, theirs = [], [survey[setting]]
+        for _ in range(rounds):
+            ours.append(json.loads(call(sys.executable, "-m", "benchmarks.our_tuning", case)[1]))
+            theirs.append(time_peer(*setting))
+        steady, compiling = (min(each[key] for each in ours) for key in ("steady", "compile"))
+        cells = f"{1e3 * steady:.1f}", f"{compiling:.1f}", f"{1e3 * min(theirs):.1f}"
+        print_row(
+            case, *cells, f"**{min(theirs) / steady:.2f}×**", "{}, {} processes".format(*setting)
+        )
 
 
 def compare_heads(peer: str, cases: list[str], rounds: int) -> None:
@@ -177,12 +207,14 @@ def main() -> None:
     _, torch = call(flags.peer, "-c", "import torch; print(torch.__version__, end='')")
     machine = f"{os.cpu_count()} {platform.machine()} cores"
     print(f"{machine}, JAX {metadata.version('jax')}, PyTorch {torch}\n")
-    if cases := [case for case in STEP_CASES if flags.only in case]:
-        compare_steps(flags.peer, cases, flags.rounds)
-        print()
-    if cases := [case for case in HEAD_CASES if flags.only in case]:
-        compare_heads(flags.peer, cases, flags.rounds)
-        print()
+    for table, compare in (
+        (STEP_CASES, compare_steps),
+        (TUNING_CASES, compare_tuning),
+        (HEAD_CASES, compare_heads),
+    ):
+        if cases := [case for case in table if flags.only in case]:
+            compare(flags.peer, cases, flags.rounds)
+            print()
     if flags.only not in "test episodes, whole command":
         return
     if (flags.data_dir / "cifar_fs").is_dir():

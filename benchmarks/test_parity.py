@@ -15,9 +15,10 @@ from fsl_jax.backbones import Conv4, ResNet10
 from fsl_jax.evaluation.episodes import split_episode
 from fsl_jax.learners.base import Queries, Support
 from fsl_jax.learners.classifiers import init_linear
-from fsl_jax.learners.finetune import finetune, minibatches
+from fsl_jax.learners.finetune import finetune
 from fsl_jax.learners.maml import maml
 from fsl_jax.learners.protonet import protonet
+from fsl_jax.learners.tuning import minibatches
 from fsl_jax.losses import cross_entropy
 
 KEY = jax.random.key(0)
@@ -158,7 +159,8 @@ def test_ten_fine_tuning_steps(pytorch, tune, frozen_blocks):
 
     support = support.replace(inputs=learner.encode(variables, support.inputs))
     queries = queries._replace(inputs=learner.encode(variables, queries.inputs))
-    params, running = adapted = jax.jit(learner.adapt)(variables, support, KEY)
+    adapted = jax.jit(learner.adapt)(variables, support, KEY)
+    params, running, _ = adapted[0][0]
     weights = in_torch_layout(params["backbone"], params["head"])
     assert_matches(
         theirs, "log_probabilities", [learner.predict(variables, adapted, queries, KEY)], 1e-4

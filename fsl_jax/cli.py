@@ -9,7 +9,10 @@ from fsl_jax.errors import UserError, require, suggest
 
 _OVERRIDE = "--config."
 _RUN_FLAGS = {
-    "--config": ("NAME_OR_FILE", "a shipped experiment, such as quickstart, or a Python file"),
+    "--config": (
+        "NAME_OR_FILE",
+        "a shipped experiment, such as quickstart or cdfsl_finetune:cpu, or a file",
+    ),
     "--workdir": ("DIR", "for checkpoints and results (default: runs/<experiment>-<hash>)"),
     "--data_dir": ("DIR", "holds one folder for each data set (default: data)"),
     "--cache_dir": ("DIR", "for decoded images and compiled programs (default: ~/.cache/fsl_jax)"),
@@ -29,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("Interrupted. The same command resumes from the last checkpoint.", file=sys.stderr)
+        print("Interrupted. The same command resumes where this one saved.", file=sys.stderr)
         return 130
     return 0
 

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +45,25 @@ def read_log(path: Path) -> list[dict[str, Any]]:
         return [json.loads(line) for line in lines if line.strip()]
     except ValueError as error:
         raise UserError(f"{path} is damaged ({error}). Move it away, and try again.") from None
+
+
+class Log:
+    """A JSON Lines file to append to. Opening it drops a torn line, and what `keeps` refuses."""
+
+    def __init__(self, path: Path, keeps: Callable[[dict[str, Any]], bool] = bool) -> None:
+        self._path = path
+        self.kept = list(filter(keeps, read_log(path)))
+        write(path, _lines(self.kept))
+
+    def append(self, *records: Mapping[str, Any]) -> None:
+        with self._path.open("a") as stream:
+            stream.write(_lines(records))
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
+def _lines(records: Iterable[Mapping[str, Any]]) -> str:
+    return "".join(f"{json.dumps(record)}\n" for record in records)
 
 
 def _remove(path: Path) -> None:

@@ -14,7 +14,27 @@ def cross_entropy(
     classes = log_probabilities.shape[1]
     is_label = labels[:, None] == jnp.arange(classes)
     others = smoothing / (classes - 1) * log_probabilities if smoothing else 0
-    losses = -jnp.where(is_label, (1 - smoothing) * log_probabilities, others).sum(1)
+    return average(-jnp.where(is_label, (1 - smoothing) * log_probabilities, others).sum(1), mask)
+
+
+def soft_cross_entropy(log_probabilities: Array, targets: Array, mask: Array) -> Array:
+    """As `cross_entropy`, with a distribution [n, classes] in place of each label."""
+    return average(-(targets * log_probabilities).sum(1), mask)
+
+
+def entropy(log_probabilities: Array, mask: Array) -> Array:
+    """The mean entropy of the marked predictions."""
+    return soft_cross_entropy(log_probabilities, jnp.exp(log_probabilities), mask)
+
+
+def imbalance(log_probabilities: Array, mask: Array) -> Array:
+    """The cross-entropy from the uniform distribution to the mean marked prediction."""
+    weights = mask[:, None] / jnp.maximum(mask.sum(), 1)
+    return -jnp.log((weights * jnp.exp(log_probabilities)).sum(0) + 1e-12).mean()
+
+
+def average(losses: Array, mask: Array | None) -> Array:
+    """The mean of the marked `losses` [n]; 0 if none is marked."""
     if mask is None:
         return losses.mean()
     return jnp.where(mask, losses, 0).sum() / jnp.maximum(mask.sum(), 1)

@@ -177,7 +177,8 @@ def over_images(function: Callable[[Array, Array], Tree], images: Array, mask: A
         return padded.reshape(devices, -1, *array.shape[1:])[lax.axis_index(_IMAGES)]
 
     rows, shared = function(own_part(images), own_part(mask))
-    return lax.all_gather(rows, _IMAGES, tiled=True)[: len(images)], shared
+    gathered = lax.all_gather(rows, _IMAGES, tiled=True)
+    return jax.tree.map(lambda each: each[: len(images)], gathered), shared
 
 
 def total_over_images(partial_sums: Tree) -> Tree:

@@ -7,6 +7,7 @@ import pytest
 import fsl_jax
 from fsl_jax import runtime
 from fsl_jax.cli import main
+from fsl_jax.data.splits import official_classes
 from tests import toy_data
 
 jax.config.update("jax_platforms", "cpu")
@@ -26,6 +27,15 @@ def toy_folder(tmp_path_factory):
     """20 classes of 10 images, which the default fractions split 12/4/4."""
     root = tmp_path_factory.mktemp("toy")
     toy_data.write_folders(root, [f"class{i:02d}" for i in range(20)], 10)
+    return root
+
+
+@pytest.fixture(scope="session")
+def cdfsl_data(tmp_path_factory):
+    """A source and the four targets, each in its own layout."""
+    root = tmp_path_factory.mktemp("cdfsl")
+    toy_data.write_folders(root / "cifar_fs", official_classes("cifar_fs", "train")[:6], 8)
+    toy_data.write_targets(root)
     return root
 
 

@@ -37,7 +37,7 @@ def shrunken(name):
     return config
 
 
-@pytest.mark.parametrize("name", shipped_experiments())
+@pytest.mark.parametrize("name", [n for n in shipped_experiments() if not n.startswith("cdfsl")])
 def test_it_runs(name, data_dir, tmp_path):
     assert f"--config=experiments/{name}.py" in shipped_experiments()[name].read_text()
     config = shrunken(name)
@@ -70,7 +70,11 @@ def backbone_workdir(data_dir, tmp_path_factory):
     return fsl_jax.run(config, tmp_path_factory.mktemp("source"), data_dir=data_dir).workdir
 
 
-@pytest.mark.parametrize("learner", LEARNERS)
+# The CD-FSL entries run on such a backbone in test_cdfsl_experiments.py.
+ENTRIES = {"large_margin", "meta_finetune", "multi_head", "soft_pseudo_label"}
+
+
+@pytest.mark.parametrize("learner", [name for name in LEARNERS if name not in ENTRIES])
 def test_every_learner_runs_on_a_trained_backbone(learner, backbone_workdir, data_dir, tmp_path):
     config = shrunken("protonet_cifar_fs")
     config.learner.name, config.backbone.weights = learner, str(backbone_workdir)

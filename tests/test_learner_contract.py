@@ -33,6 +33,17 @@ QUICK = {
     "meta_sgd": {"inner_rate": 0.2},
     "reptile": {"inner_steps": 3, "inner_rate": 0.08},
     "relation": {"width": 16},
+    "large_margin": {"steps": 5},
+    "meta_finetune": {
+        "width": 12,
+        "meta_epochs": 1,
+        "inner_rate": 1e-3,
+        "test_epochs": 1,
+        "test_clean_copies": 1,
+        "test_augmented_copies": 0,
+    },
+    "multi_head": {"test_epochs": 1, "test_views": 1, "test_rounds": 2},
+    "soft_pseudo_label": {"epochs": 20, "teaching_epochs": 3},
     "tim": {"steps": 50, "learning_rate": 3e-3},
 }
 VARIANTS = [
@@ -41,6 +52,8 @@ VARIANTS = [
     ("maml", {"first_order": True}),
     ("finetune", {"tune": "last_block"}),
     ("finetune", {"tune": "last_block", "transductive": True}),
+    ("finetune", {"tune": "frozen", "views": 2}),
+    ("finetune", {"tune": "frozen", "propagate": True, "entropy": 0.1}),
 ]
 
 
@@ -75,7 +88,7 @@ def objective_of(learner):
         return objectives.episodic(learner, SHAPE, augment), EpisodeSampler(
             TRAIN, SHAPE, 0, "train"
         )
-    return objectives.supervised(BACKBONE, 40, 1e-3, augment, 0, learner), BatchSampler(
+    return objectives.supervised(BACKBONE, 40, 1e-3, [augment], 0, learner), BatchSampler(
         TRAIN, 18, 0
     )
 
@@ -172,12 +185,26 @@ def test_padding_changes_nothing(learner):
     assert_same_answers(padded[:-7], solver(learner)(support, queries))
 
 
+@functools.cache
+def plain_scores(learner):
+    variables = trained(learner)[1]
+    return Evaluator(learner, variables, TEST.images, [EPISODES], 0, ONE_DEVICE)(variables)[0]
+
+
+def test_scrambled_query_labels_change_no_prediction(learner):
+    variables, labels = trained(learner)[1], EPISODES.draw.labels.copy()
+    size = SHAPE.support_size
+    labels[:, size:] = np.random.default_rng(0).permuted(labels[:, size:], axis=1)
+    scrambled = EPISODES._replace(draw=EPISODES.draw._replace(labels=labels))
+    (scores,) = Evaluator(learner, variables, TEST.images, [scrambled], 0, ONE_DEVICE)(variables)
+    np.testing.assert_array_equal(scores.predictions, plain_scores(learner).predictions)
+    assert scores.accuracy.mean() < 0.5
+
+
 def test_chunks_devices_and_feeder_do_not_change_scores(learner):
     variables = trained(learner)[1]
-    plain, spread = (
-        Evaluator(learner, variables, TEST.images, [EPISODES], 0, resources)(variables)[0]
-        for resources in (ONE_DEVICE, Resources(devices=2, chunk_size=4, feeder="stream"))
-    )
+    resources, plain = Resources(devices=2, chunk_size=4, feeder="stream"), plain_scores(learner)
+    (spread,) = Evaluator(learner, variables, TEST.images, [EPISODES], 0, resources)(variables)
     # Rounding can tip a ReLU or a pooling window, which gradient steps then amplify.
     assert np.median(np.abs(spread.loss - plain.loss)) < 1e-4
     np.testing.assert_allclose(spread.loss, plain.loss, atol=0.05)

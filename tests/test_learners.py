@@ -15,11 +15,12 @@ from fsl_jax import losses
 from fsl_jax.backbones import Conv4
 from fsl_jax.learners import classifiers
 from fsl_jax.learners.base import Queries, Support
-from fsl_jax.learners.finetune import finetune, minibatches
+from fsl_jax.learners.finetune import finetune
 from fsl_jax.learners.maml import anil, maml, meta_sgd, reptile
 from fsl_jax.learners.matching import matching
 from fsl_jax.learners.protonet import protonet
 from fsl_jax.learners.sgd import dampened_sgd
+from fsl_jax.learners.tuning import minibatches
 
 KEY, RANDOM = jax.random.key(0), np.random.default_rng(0)
 LABELS = np.array([0, 0, 0, 1, 2, 2])
@@ -122,7 +123,8 @@ def test_fine_tuning_moves_only_the_chosen_blocks(tune, blocks):
     learner = finetune(Conv4(4), tune=tune, epochs=2)
     variables = learner.init(KEY, support.inputs, 3)
     support = support.replace(inputs=learner.encode(variables, support.inputs))
-    tuned = learner.adapt(variables, support, KEY)[0]["backbone"]
+    ((state, _),) = learner.adapt(variables, support, KEY)
+    tuned = state.params["backbone"]
     assert len(tuned) == blocks
     for name, block in tuned.items():
         assert not np.allclose(block["kernel"], variables["backbone"]["params"][name]["kernel"])

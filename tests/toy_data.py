@@ -48,3 +48,35 @@ def write_tiered(root, split, images_by_id, protocol=2):
     root.mkdir(parents=True, exist_ok=True)
     (root / f"{split}_images_png.pkl").write_bytes(pickle.dumps(encoded, protocol))
     (root / f"{split}_labels.pkl").write_bytes(pickle.dumps(labels, protocol))
+
+
+LESIONS = ["MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC"]
+FINDINGS = ["Atelectasis", "Cardiomegaly", "Effusion", "Infiltration", "Mass", "Nodule"]
+
+
+def write_targets(root, count=8):
+    """CD-FSL's targets as downloaded, with `count` images a class; ISIC's DF has half as many."""
+    crops = ["Apple___healthy", "Apple___scab", "Pepper,_bell___healthy", "Corn_(maize)___rust"]
+    write_folders(root / "cropdiseases/dataset/train", [*crops, "Grape___rot"], count, "a leaf ")
+    write_folders(root / "cropdiseases/dataset/test", crops, 1, "unused")
+    land = ["Forest", "Highway", "Pasture", "River", "SeaLake"]
+    write_folders(root / "eurosat/2750", land, count)
+
+    lines = [",".join(["image", *LESIONS])]
+    (folder := root / "isic/ISIC2018_Task3_Training_Input").mkdir(parents=True)
+    for label in LESIONS:
+        for image in pixels(label, count // 2 if label == "DF" else count):
+            Image.fromarray(image).save(folder / f"ISIC_{len(lines):07d}.jpg")
+            marks = [str(float(label == each)) for each in LESIONS]
+            lines.append(",".join([f"ISIC_{len(lines):07d}", *marks]))
+    (folder := root / "isic/ISIC2018_Task3_Training_GroundTruth").mkdir()
+    (folder / "ISIC2018_Task3_Training_GroundTruth.csv").write_text("\n".join(lines) + "\n")
+
+    lines = ["Image Index,Finding Labels,Follow-up #"]
+    for label in [*FINDINGS, "No Finding", "Pneumonia", "Mass|Nodule"]:
+        for image in pixels(label, count):
+            folder = root / f"chestx/images_{len(lines) % 12 + 1:03d}/images"
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image[..., 0]).save(folder / f"{len(lines):08d}_000.png")
+            lines.append(f"{len(lines):08d}_000.png,{label},0")
+    (root / "chestx/Data_Entry_2017.csv").write_text("\n".join(lines) + "\n")

@@ -21,9 +21,10 @@ from fsl_jax.parallel import total_over_images
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 _MOMENTUM = 0.9  # PyTorch's 0.1.
-_EPSILON = 1e-5
 TRAINING = "training"
 """A collection given in training alone: its `key`, and the `progress` from 0 to 1."""
+CONSTANTS = "constants"
+"""A collection that is drawn once, and that neither training nor adaptation changes."""
 
 he_normal = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
 
@@ -53,7 +54,12 @@ class Backbone(nn.Module):
 
     def maps(self, images: Array, batch_mask: Array | None = None) -> Array:
         """The last block's output, [n, height, width, channels], not yet pooled or flattened."""
-        return nn.relu(self.last_block(self.trunk(images, batch_mask), batch_mask))
+        return self.both_maps(images, batch_mask)[1]
+
+    def both_maps(self, images: Array, batch_mask: Array | None = None) -> tuple[Array, Array]:
+        """What enters the last block, and what leaves it."""
+        entering = self.trunk(images, batch_mask)
+        return entering, nn.relu(self.last_block(entering, batch_mask))
 
 
 def standardise(images: Array) -> Array:
@@ -75,6 +81,7 @@ class ConvNorm(nn.Module):
     size: int = 3
     stride: int = 1
     pool: bool = False
+    epsilon: float = 1e-5
 
     @nn.compact
     def __call__(self, maps: Array, batch_mask: Array | None) -> Array:
@@ -110,7 +117,7 @@ class ConvNorm(nn.Module):
                 unbiased = variance * count / jnp.maximum(count - 1, 1)
                 running_mean.value += rate * (sign * mean - running_mean.value)
                 running_variance.value += rate * (unbiased - running_variance.value)
-        gain = sign * scale * lax.rsqrt(variance + _EPSILON)
+        gain = sign * scale * lax.rsqrt(variance + self.epsilon)
         return outputs * computed_once(gain) + computed_once(bias - mean * gain)
 
 

@@ -1,44 +1,87 @@
-"""ResNet-10 (He et al., 2016), as in the CD-FSL benchmark (Guo et al., 2020)."""
+"""ResNet-10 and ResNet-18 (He et al., 2016), as in the CD-FSL benchmark (Guo et al., 2020)."""
 
 import flax.linen as nn
+import jax
+import jax.numpy as jnp
 from jax import Array
 
-from fsl_jax.backbones.layers import Backbone, ConvNorm, standardise
+from fsl_jax.backbones.layers import CONSTANTS, Backbone, ConvNorm, standardise
 from fsl_jax.backbones.pooling import max_pool_3x3
+from fsl_jax.backbones.split_attention import SplitAttention
+from fsl_jax.errors import require
 
 
 class ResidualBlock(nn.Module):
-    """Two 3x3 convolutions beside a shortcut, which is projected where the shape changes."""
+    """Two or three 3x3 convolutions beside a shortcut, projected where the shape changes."""
 
     channels: int
     stride: int
+    convolutions: int = 2
+    radix: int = 0
+    groups: int = 1
 
     @nn.compact
     def __call__(self, maps: Array, batch_mask: Array | None) -> Array:
-        hidden = ConvNorm(self.channels, stride=self.stride, name="first")(maps, batch_mask)
-        residual = ConvNorm(self.channels, name="second")(nn.relu(hidden), batch_mask)
+        if self.radix:
+            first = SplitAttention(
+                self.channels, self.stride, self.radix, self.groups, name="first"
+            )
+            hidden = first(maps, batch_mask)
+        else:
+            hidden = ConvNorm(self.channels, stride=self.stride, name="first")(maps, batch_mask)
+        for name in ("second", "third")[: self.convolutions - 1]:
+            hidden = ConvNorm(self.channels, name=name)(nn.relu(hidden), batch_mask)
         if self.stride != 1 or maps.shape[-1] != self.channels:
             maps = ConvNorm(self.channels, 1, self.stride, name="shortcut")(maps, batch_mask)
-        return nn.relu(residual + maps)
+        return nn.relu(hidden + maps)
 
 
 class ResNet10(Backbone):
-    """A stem, four residual blocks and a spatial mean: `8 * width` features.
+    """A stem, four stages of residual blocks and a spatial mean: `8 * width` features.
 
     Attributes:
-        width: Channels of the first block; each later one doubles them.
+        width: Channels of the first stage; each later one doubles them.
         small_images: Start with a 3x3 convolution of stride 1, not 7x7 of stride 2, which would
             leave the last block a single pixel of a 32-pixel image.
+        depth: Blocks in a stage.
+        convolutions: In a block, 2 or 3.
+        radix: Above 0, each block starts with split attention over so many splits.
+        groups: Split attention's cardinality.
+        projected: End with the fixed random projection of Liu et al. (2020), which drops one
+            feature.
     """
 
     width: int = 64
     small_images: bool = False
+    depth: int = 1
+    convolutions: int = 2
+    radix: int = 0
+    groups: int = 1
+    projected: bool = False
     splits_images = True
+
+    def __post_init__(self) -> None:
+        require(
+            not self.radix or not self.width % (self.radix * self.groups),
+            f"Split attention needs a width that radix × groups ({self.radix * self.groups}) "
+            f"divides, and {self.width} is not one.",
+        )
+        super().__post_init__()
 
     def setup(self) -> None:
         self.stem = ConvNorm(self.width, 3, 1) if self.small_images else ConvNorm(self.width, 7, 2)
-        self.blocks = [ResidualBlock(self.width << i, 2 if i else 1) for i in range(3)]
-        self.last_block = ResidualBlock(8 * self.width, 2)
+        options = self.convolutions, self.radix, self.groups
+        *self.blocks, self.last_block = (
+            ResidualBlock(self.width << stage, 2 if stage and not number else 1, *options)
+            for stage in range(4)
+            for number in range(self.depth)
+        )
+        if self.projected:
+            self.projection = self.variable(
+                CONSTANTS,
+                "projection",
+                lambda: random_projection(self.make_rng("params"), 8 * self.width),
+            )
 
     def trunk(self, images: Array, batch_mask: Array | None = None) -> Array:
         maps = max_pool_3x3(nn.relu(self.stem(standardise(images), batch_mask)))
@@ -47,4 +90,16 @@ class ResNet10(Backbone):
         return maps
 
     def top(self, maps: Array, batch_mask: Array | None = None) -> Array:
-        return self.last_block(maps, batch_mask).mean((1, 2))
+        features = self.last_block(maps, batch_mask).mean((1, 2))
+        return features @ self.projection.value if self.projected else features
+
+
+class ResNet18(ResNet10):
+    """Two blocks in a stage. Attributes as in `ResNet10`."""
+
+    depth: int = 2
+
+
+def random_projection(key: Array, features: int) -> Array:
+    """[features, features - 1]: the eigenvectors of AAᵀ, for a uniform A, less the weakest."""
+    return jnp.linalg.svd(jax.random.uniform(key, (features, features)))[0][:, :-1]

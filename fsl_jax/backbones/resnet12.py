@@ -67,5 +67,7 @@ class ResNet12(Backbone):
             return maps
         rate, size = jnp.asarray(self.drop_rate), self.drop_size if in_blocks else 1
         if in_blocks and self.drop_ramp:
-            rate *= jnp.minimum(self.get_variable(TRAINING, "progress") / self.drop_ramp, 1)
+            assert self.scope is not None
+            progress = self.scope.root.get_variable(TRAINING, "progress")
+            rate *= jnp.minimum(progress / self.drop_ramp, 1)
         return drop_blocks(maps, batch_mask, self.make_rng("dropout"), rate, size)

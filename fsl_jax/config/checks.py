@@ -1,10 +1,13 @@
 """Refuses settings that cannot work, before any data is read."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from fsl_jax.config.defaults import flatten, is_open
+from fsl_jax.config.identity import options_section
 from fsl_jax.data.catalog import describe
 from fsl_jax.data.sampling import MAX_EPISODES
 from fsl_jax.errors import look_up, require
@@ -12,7 +15,8 @@ from fsl_jax.training.mining import MINING
 from fsl_jax.training.optimizers import OPTIMIZERS, SCHEDULES
 
 _CHOICES = {
-    "train.objective": ("auto", "episodic", "supervised"),
+    "train.objective": ("auto", "episodic", "multi_head", "supervised", "contrastive"),
+    "train.separately": ("none", "shots", "target"),
     "train.mining": MINING,
     "eval.support": ("random", "hard", "easy"),
     "train.optimizer.name": OPTIMIZERS,
@@ -20,12 +24,20 @@ _CHOICES = {
     "resources.feeder": ("auto", "device", "stream"),
 }
 _LARGEST = 2**31 - 1
+_RESNET = {"width": (1, 1024), "depth": (1, 64), "convolutions": (2, 3), "groups": (1, 32)}
 # Bounds, inclusive, of a number or of each item of a tuple. Other numbers lie in [0, 2**31).
 _RANGES = {
     "data.image_size": (8, 1024),
     "data.split_fractions": (0, 1),
     "backbone.conv4.width": (1, 4096),
-    "backbone.resnet10.width": (1, 1024),
+    "backbone.members": (1, 64),
+    **{
+        f"backbone.{name}.{option}": bounds
+        for name in ("resnet10", "resnet18")
+        for option, bounds in _RESNET.items()
+    },
+    "backbone.resnet12_dense.width": (1, 1024),
+    "backbone.resnet12_dense.drop_rate": (0, 0.9),
     "backbone.resnet12.width": (1, 1024),
     "backbone.resnet12.drop_rate": (0, 0.9),
     "backbone.resnet12.drop_size": (1, 1024),
@@ -42,6 +54,12 @@ _RANGES = {
     "train.optimizer.milestones": (0, 1),
     "train.optimizer.momentum": (0, 1),
     "train.augment.min_crop_area": (0.01, 1),
+    "train.augment.max_crop_area": (0.01, 1),
+    "train.augment.rotate": (0, 180),
+    "train.augment.saturation_share": (0, 1),
+    "train.augment.hue": (0, 0.5),
+    "train.augment.colour_chance": (0, 1),
+    "train.augment.grey": (0, 1),
     "train.augment.warp": (0, 1),
     "train.augment.shift": (0, 1024),
     "train.augment.jitter": (0, 1),
@@ -54,6 +72,8 @@ _RANGES = {
     "eval.shots": (1, 1000),
     "eval.queries": (1, 1000),
     "eval.episodes": (1, MAX_EPISODES),
+    "eval.zoom": (1, 4),
+    "eval.unlabeled.per_episode": (0, 2000),
     "eval.search.steps": (1, 10_000),
     "eval.search.rate": (0.01, 10_000),
     "eval.search.radius": (0.01, 10_000),
@@ -64,31 +84,38 @@ _RANGES = {
 
 
 def check(config: ConfigDict) -> None:
-    for key, value in flatten(config).items():
-        if key in _CHOICES:
-            look_up(key, value, dict.fromkeys(_CHOICES[key]))
-        elif not isinstance(value, str) and key != "eval.datasets" and not is_open(key):
-            low, high = _RANGES.get(key, (0, _LARGEST))
-            for item in value if isinstance(value, tuple) else [value]:
-                require(
-                    isinstance(item, int | float) and low <= item <= high,
-                    f"{key} must lie between {low:,} and {high:,}, and {item!r} does not.",
-                )
+    settings = flatten(config)
+    varied = {
+        "backbone.variants": f"backbone.{options_section(config.backbone.name)}",
+        "train.variants": "train.augment",
+    }
+    for key, section in varied.items():
+        for variant in settings.pop(key):
+            _check_variant(key, variant, section, settings)
+    for key, value in settings.items():
+        _check_value(key, value)
     for name in (config.data.name, *config.eval.datasets, *config.eval.paths):
         describe(str(name))
     require(
         config.data.name not in config.eval.paths,
         f"{config.data.name} is data.name, so its folder is set by data.path, not eval.paths.",
     )
-    shots, optimizer = config.eval.shots, config.train.optimizer
+    shots = config.eval.shots
     require(
         shots and all(type(count) is int for count in shots) and len(set(shots)) == len(shots),
         f"eval.shots must be different whole numbers, such as 1,5, not {shots}.",
     )
+    for key in ("train.optimizer", "train.pretrain.optimizer"):
+        milestones, factors = config[key].milestones, config[key].factors
+        require(
+            len(milestones) == len(factors) and list(milestones) == sorted(milestones),
+            f"{key}.milestones must rise, and have one entry of {key}.factors each.",
+        )
+    stage = config.train.pretrain.objective
+    look_up("train.pretrain.objective", stage, dict.fromkeys(("supervised", "contrastive")))
     require(
-        len(optimizer.milestones) == len(optimizer.factors)
-        and list(optimizer.milestones) == sorted(optimizer.milestones),
-        "train.optimizer.milestones must rise, and have one entry of train.optimizer.factors each.",
+        len(config.train.head_weights) == 3,
+        "train.head_weights must be three numbers: for the episodic, dense and global heads.",
     )
     require(
         not 0 < config.eval.dirichlet < 0.1,
@@ -104,3 +131,28 @@ def check(config: ConfigDict) -> None:
         f"data.split_fractions must be three shares (train, val, test) that sum to 1, "
         f"not {fractions}.",
     )
+
+
+def _check_value(key: str, value: Any) -> None:
+    rule = key.replace("train.pretrain.", "train.")
+    if rule in _CHOICES:
+        look_up(key, value, dict.fromkeys(_CHOICES[rule]))
+    elif not isinstance(value, str) and key != "eval.datasets" and not is_open(key):
+        low, high = _RANGES.get(rule, (0, _LARGEST))
+        for item in value if isinstance(value, tuple) else [value]:
+            require(
+                isinstance(item, int | float) and low <= item <= high,
+                f"{key} must lie between {low:,} and {high:,}, and {item!r} does not.",
+            )
+
+
+def _check_variant(key: str, variant: Any, section: str, settings: Mapping[str, Any]) -> None:
+    require(isinstance(variant, dict), f"{key} must list dictionaries of keys under {section}.")
+    for name, value in variant.items():
+        if not is_open(setting := f"{section}.{name}"):
+            kind = type(look_up(f"setting in {key}", setting, settings))
+            require(
+                type(value) is kind or (kind, type(value)) == (float, int),
+                f"In {key}, {name} cannot be {value!r}.",
+            )
+            _check_value(setting, value)

@@ -15,6 +15,17 @@ from fsl_jax.plugins import options_of
 
 # Sections whose keys are the user's to choose.
 OPEN_SECTIONS = ("backbone.options", "learner.options", "eval.paths")
+_OPTIMIZER = {
+    "name": "adam",
+    "learning_rate": 1e-3,
+    "schedule": "steps",
+    "milestones": (),
+    "factors": (),
+    "momentum": 0.9,
+    "nesterov": False,
+    "weight_decay": 0.0,
+    "clip": 0.0,
+}
 
 
 def default_config() -> ConfigDict:
@@ -31,7 +42,13 @@ def default_config() -> ConfigDict:
                 "split_fractions": (0.6, 0.2, 0.2),
                 "split_seed": 0,
             },
-            "backbone": {"name": "conv4", "weights": "", **_option_sections(BACKBONES)},
+            "backbone": {
+                "name": "conv4",
+                "weights": "",
+                "members": 1,
+                "variants": (),
+                **_option_sections(BACKBONES),
+            },
             "learner": {"name": "protonet", **_option_sections(LEARNERS)},
             "train": {
                 "steps": 10_000,
@@ -46,18 +63,19 @@ def default_config() -> ConfigDict:
                 "label_smoothing": 0.0,
                 "batch_size": 16,
                 "bsr": 0.0,
-                "optimizer": {
-                    "name": "adam",
-                    "learning_rate": 1e-3,
-                    "schedule": "steps",
-                    "milestones": (),
-                    "factors": (),
-                    "momentum": 0.9,
-                    "nesterov": False,
-                    "weight_decay": 0.0,
-                    "clip": 0.0,
-                },
+                "head_weights": (0.1, 0.5, 0.5),
+                "optimizer": dict(_OPTIMIZER),
                 "augment": dataclasses.asdict(Augmentation()),
+                "variants": (),
+                "pretrain": {
+                    "objective": "supervised",
+                    "ratio": 0.0,
+                    "batch_size": 16,
+                    "optimizer": dict(_OPTIMIZER),
+                    "augment": dataclasses.asdict(Augmentation()),
+                },
+                "separately": "none",
+                "unlabeled": False,
                 "validate_every": 1000,
                 "validation_episodes": 2000,
                 "validation_ways": 5,
@@ -74,6 +92,8 @@ def default_config() -> ConfigDict:
                 "episodes": 1000,
                 "datasets": (),
                 "paths": {},
+                "zoom": 1.15,
+                "unlabeled": {"lists": "", "most": 0, "per_episode": 256, "exclude_overlap": False},
                 "untrained": False,
                 "dirichlet": 0.0,
                 "support": "random",

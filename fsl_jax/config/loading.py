@@ -1,7 +1,9 @@
 """Loads an experiment file, and applies overrides given as text."""
 
 import ast
+import inspect
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from fsl_jax.config.defaults import OPEN_SECTIONS, default_config, flatten, is_o
 from fsl_jax.errors import UserError, look_up, require, suggest
 from fsl_jax.plugins import call_explained, load_function
 
+_PRESET = re.compile(r"(.*?)(?::(\w*))?", re.DOTALL)
 _BOOLEANS = {"true": True, "1": True, "false": False, "0": False}
 _KINDS = {
     bool: "true or false",
@@ -30,14 +33,21 @@ def shipped_experiments() -> dict[str, Path]:
 def load_config(name_or_path: str | os.PathLike[str]) -> ConfigDict:
     """The settings of a shipped experiment, or of a Python file that defines `get_config()`.
 
-    Assigning to a key that does not exist raises an error.
+    After a colon may come a word for `get_config`, as in `cdfsl_finetune:cpu`. Assigning to a key
+    that does not exist raises an error.
     """
-    file, shipped = Path(name_or_path), shipped_experiments()
+    name, preset = _PRESET.fullmatch(str(name_or_path)).groups()  # type: ignore[union-attr]
+    file, shipped = Path(name), shipped_experiments()
     if file.suffix != ".py":
-        file = look_up("experiment", str(name_or_path), shipped)
+        file = look_up("experiment", name, shipped)
     elif not file.is_file():
         raise UserError(f"There is no file {file}. {suggest(file.stem, shipped)}")
-    given = call_explained(file, load_function(file, "get_config"))
+    get_config = load_function(file, "get_config")
+    require(
+        not preset or inspect.signature(get_config).parameters,
+        f"{file.stem} has no presets. Leave out ':{preset}'.",
+    )
+    given = call_explained(file, lambda: get_config(preset) if preset else get_config())
     require(
         isinstance(given, ConfigDict),
         f"get_config() in {file} must return a ConfigDict, such as fsl_jax.default_config().",
@@ -72,6 +82,8 @@ def _assign(config: ConfigDict, key: str, value: Any) -> None:
     current = look_up("setting", key, flatten(config))
     if isinstance(current, tuple) and isinstance(value, list):
         value = tuple(value)
+    elif isinstance(current, tuple) and isinstance(value, dict):
+        value = (value,)
     elif isinstance(current, float) and type(value) is int:
         value = float(value)
     elif type(current) is int and isinstance(value, float) and value.is_integer():
@@ -89,7 +101,7 @@ def _parse(text: str, current: Any) -> Any:
         return text
     if isinstance(current, bool):
         return _BOOLEANS.get(text.lower(), text)
-    if isinstance(current, tuple):
+    if isinstance(current, tuple) and "{" not in text:
         items = (item.strip() for item in text.strip("()[] ").split(","))
         return tuple(_parse(item, None) for item in items if item)
     try:

@@ -1,68 +1,133 @@
 """Decodes each split once, into a memory-mapped array."""
 
 import hashlib
-import itertools
 import math
+import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
 from pathlib import Path
 
 import filelock
 import numpy as np
 import PIL
+from numpy.lib.format import open_memmap
 
 from fsl_jax import files
 from fsl_jax.data.decoding import Decoding
-from fsl_jax.data.image_set import ImageSet, Source
+from fsl_jax.data.image_set import ImageSet, LazyPixels, Picture, Pixels, Source
 from fsl_jax.errors import require
 from fsl_jax.progress import progress_bar
 
 _VERSION = 1  # Raise it when decoding changes.
-_TASK_SIZE, _TASKS_AT_ONCE = 64, 32
+_TASK_SIZE, _TASKS_AT_ONCE, _ROWS_A_COMMIT = 64, 32, 1024
 
 
 def cached(name: str, split: str, source: Source, decoding: Decoding, cache_dir: Path) -> ImageSet:
     """The source's pixels. Any change to its files, or to the decoding, makes a new entry."""
+
+    def fill(folder: Path) -> None:
+        shape, digest, label = _shape(source, decoding), _hash(source.classes), f"{name} {split}"
+        _require_room(folder, shape, label)
+        with (folder / "images.npy").open("wb") as stream:
+            header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(stream, header)
+            for pixels in _decoded(source.pictures(), shape[0], decoding, label):
+                stream.write(pixels.data)
+                digest.update(pixels.data)
+        (folder / "digest").write_text(digest.hexdigest()[:16])
+
+    entry = _entry(f"{name}-{split}", source, decoding, cache_dir, fill)
+    images = np.load(entry / "images.npy", mmap_mode="r")
+    return ImageSet(name, split, images, source.classes, (entry / "digest").read_text())
+
+
+def on_demand(
+    name: str, split: str, source: Source, decoding: Decoding, cache_dir: Path
+) -> tuple[ImageSet, Callable[[np.ndarray], None]]:
+    """As `cached`, but an image is decoded when it is first read, and takes no room before.
+
+    Also gives a function that decodes many rows ahead of their use.
+    """
+    shape, pictures = _shape(source, decoding), list(source.pictures())
+
+    def allocate(folder: Path) -> None:
+        open_memmap(folder / "images.npy", "w+", np.uint8, shape)
+        open_memmap(folder / "decoded.npy", "w+", bool, shape[:1])
+
+    entry = _entry(f"{name}-{split}-on-demand", source, decoding, cache_dir, allocate)
+    images, decoded = (open_memmap(entry / f"{file}.npy", "r+") for file in ("images", "decoded"))
+
+    def decode(rows: np.ndarray) -> None:
+        if decoded[rows].all():
+            return
+        with filelock.FileLock(f"{entry}.lock"), (entry / "images.npy").open("r+b", 0) as stream:
+            rows = np.unique(rows[~decoded[rows]])
+            _require_room(entry, (len(rows), *shape[1:]), name)
+            batches = _decoded((pictures[row] for row in rows), len(rows), decoding, name)
+            for place, (row, pixels) in enumerate(
+                zip(rows, chain.from_iterable(batches), strict=True)
+            ):
+                # Not through the mapping, where a full disk would kill the process.
+                os.pwrite(stream.fileno(), pixels.data, images.offset + int(row) * pixels.nbytes)
+                if place % _ROWS_A_COMMIT == 0 or place == len(rows) - 1:
+                    os.fsync(stream.fileno())
+                    decoded[rows[: place + 1]] = True
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        decode(rows)
+        return images[rows]
+
+    digest = _hash(source.classes).hexdigest()[:16]
+    return ImageSet(name, split, LazyPixels(shape, read), source.classes, digest), decode
+
+
+def pixel_digest(images: Pixels, rows: np.ndarray) -> str:
+    digest = hashlib.sha256()
+    for start in range(0, len(rows), _ROWS_A_COMMIT):
+        digest.update(images[rows[start : start + _ROWS_A_COMMIT]].data)
+    return digest.hexdigest()[:16]
+
+
+def _entry(
+    label: str, source: Source, decoding: Decoding, cache_dir: Path, fill: Callable[[Path], None]
+) -> Path:
     recipe = _VERSION, PIL.__version__, tuple(decoding), source.classes, source.stamp
-    entry = cache_dir / "images" / f"{name}-{split}-{_hash(recipe).hexdigest()[:16]}"
+    entry = cache_dir / "images" / f"{label}-{_hash(recipe).hexdigest()[:16]}"
     if not entry.exists():
         entry.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{entry}.lock"):
             if not entry.exists():  # Another process may have filled it while we waited.
                 with files.atomically(entry) as scratch:
-                    _fill(scratch, source, decoding, f"Decoding {name} {split}")
-    images = np.load(entry / "images.npy", mmap_mode="r")
-    return ImageSet(name, split, images, source.classes, (entry / "digest").read_text())
+                    scratch.mkdir()
+                    fill(scratch)
+    return entry
 
 
-def _fill(folder: Path, source: Source, decoding: Decoding, label: str) -> None:
-    count = sum(map(len, source.classes.values()))
-    shape = (count, decoding.size, decoding.size, decoding.channels)
-    folder.mkdir()
+def _shape(source: Source, decoding: Decoding) -> tuple[int, ...]:
+    return sum(map(len, source.classes.values())), decoding.size, decoding.size, decoding.channels
+
+
+def _require_room(folder: Path, shape: tuple[int, ...], label: str) -> None:
     require(
         math.prod(shape) < shutil.disk_usage(folder).free,
-        f"{label} needs {math.prod(shape) / 1e9:.1f} GB in {folder.parent}, which has less free. "
-        "Make room, choose another --cache_dir, or lower data.image_size.",
+        f"Decoding {label} needs {math.prod(shape) / 1e9:.1f} GB in {folder.parent}, which has "
+        "less free. Make room, choose another --cache_dir, or lower data.image_size.",
     )
-    digest = _hash(source.classes)
-    with (folder / "images.npy").open("wb") as stream, progress_bar(label, count, "image") as bar:
-        header = {"descr": "|u1", "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(stream, header)
-        for pixels in _decoded(source, decoding):
-            stream.write(pixels.data)
-            digest.update(pixels.data)
-            bar.update(len(pixels))
-    (folder / "digest").write_text(digest.hexdigest()[:16])
 
 
-def _decoded(source: Source, decoding: Decoding) -> Iterator[np.ndarray]:
+def _decoded(
+    pictures: Iterable[Picture], count: int, decoding: Decoding, label: str
+) -> Iterator[np.ndarray]:
     """Batches of pixels in order, with only a few tasks in flight so that memory stays flat."""
-    pictures = iter(source.pictures())
-    tasks = iter(lambda: list(itertools.islice(pictures, _TASK_SIZE)), [])
-    with ThreadPoolExecutor() as pool:
-        while group := list(itertools.islice(tasks, _TASKS_AT_ONCE)):
-            yield from pool.map(lambda task: np.stack([decoding(each) for each in task]), group)
+    waiting = iter(pictures)
+    tasks = iter(lambda: list(islice(waiting, _TASK_SIZE)), [])
+    with ThreadPoolExecutor() as pool, progress_bar(f"Decoding {label}", count, "image") as bar:
+        while group := list(islice(tasks, _TASKS_AT_ONCE)):
+            for pixels in pool.map(lambda task: np.stack([decoding(each) for each in task]), group):
+                yield pixels
+                bar.update(len(pixels))
 
 
 def _hash(value: object) -> "hashlib._Hash":

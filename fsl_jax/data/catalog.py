@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from fsl_jax.data import cache, folders, glyphs, splits, tiered
+from fsl_jax.data import cache, folders, glyphs, splits, targets, tiered
 from fsl_jax.data.decoding import Decoding
 from fsl_jax.data.image_set import ImageSet, Source
-from fsl_jax.errors import UserError, look_up
+from fsl_jax.errors import UserError, look_up, require
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Dataset(NamedTuple):
         invert: Make the strokes white on black.
         rotate: Add each class's quarter turns as new classes.
         note: Printed with results.
+        first_size: The side to which CD-FSL squashes its images before all else; 0 for none.
     """
 
     read: Callable[[Location, str], Source]
@@ -49,10 +50,19 @@ class Dataset(NamedTuple):
     invert: bool = False
     rotate: bool = False
     note: str = ""
+    first_size: int = 0
 
 
 def _class_folders(name: str, location: Location, split: str) -> Source:
     return folders.read_benchmark(name, location.root, split)
+
+
+def _target(name: str, location: Location, split: str) -> Source:
+    require(
+        split == "test",
+        f"{name} is a CD-FSL target, which has only test classes. Name it in eval.datasets.",
+    )
+    return targets.TARGETS[name].read(location.root)
 
 
 DATASETS = {
@@ -88,6 +98,10 @@ DATASETS = {
         "test/.",
         Benchmark(84, (448_695, 124_261, 206_209)),
     ),
+    **{
+        name: Dataset(functools.partial(_target, name), each.guidance, first_size=each.first_size)
+        for name, each in targets.TARGETS.items()
+    },
     "folder": Dataset(
         lambda at, split: folders.read_own(at.root, split, at.split_fractions, at.split_seed),
         "Layouts: <class>/*.jpg, which data.split_fractions splits by class, or the same under "
@@ -110,10 +124,8 @@ def describe(name: str) -> Dataset:
     return look_up("data set", name, DATASETS)
 
 
-def load(
-    name: str, split: str, location: Location, size: int, channels: int, cache_dir: Path
-) -> ImageSet:
-    """One split, decoded to [n, size, size, channels] on first use and mapped from then on."""
+def find(name: str, split: str, location: Location) -> Source:
+    """Lists one split, and decodes nothing."""
     dataset = describe(name)
     if dataset.guidance and not location.root.is_dir():
         raise UserError(
@@ -125,12 +137,28 @@ def load(
         place = f" in {location.root}" if dataset.guidance else ""
         advice = " To train without validation, set train.validation_episodes=0." * (split == "val")
         raise UserError(f"Found no {split} images of {name}{place}.{advice} {dataset.guidance}")
+    return source
+
+
+def load(
+    name: str, split: str, location: Location, size: int, channels: int, cache_dir: Path
+) -> ImageSet:
+    """One split, decoded to [n, size, size, channels] on first use and mapped from then on."""
+    dataset, source = describe(name), find(name, split, location)
     images = cache.cached(name, split, source, Decoding(size, channels, dataset.invert), cache_dir)
     return images.with_rotations() if dataset.rotate else images
 
 
 def departures(images: ImageSet) -> list[str]:
     """How a split differs from the published benchmark's."""
+    benchmark, size = describe(images.name).benchmark, images.images.shape[1]
+    if benchmark and size != benchmark.image_size:
+        return [*content_departures(images), f"images are {size} px, not {benchmark.image_size}"]
+    return content_departures(images)
+
+
+def content_departures(images: ImageSet) -> list[str]:
+    """The same, whatever the size of the images."""
     dataset = describe(images.name)
     if not dataset.benchmark:
         return ["it is not a published benchmark"]
@@ -140,14 +168,9 @@ def departures(images: ImageSet) -> list[str]:
         len(splits.official_classes(images.name, images.split)),
         dataset.benchmark.images[splits.SPLITS.index(images.split)],
     )
-    reasons = []
-    if found != official:
-        reasons.append(
-            f"the {images.split} split has {found[0]} classes and {found[1]:,} images, "
-            f"not {official[0]} and {official[1]:,}"
-        )
-    if images.images.shape[1] != dataset.benchmark.image_size:
-        reasons.append(
-            f"images are {images.images.shape[1]} px, not {dataset.benchmark.image_size}"
-        )
-    return reasons
+    if found == official:
+        return []
+    return [
+        f"the {images.split} split has {found[0]} classes and {found[1]:,} images, "
+        f"not {official[0]} and {official[1]:,}"
+    ]

@@ -17,17 +17,25 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class Decoding(NamedTuple):
-    """Square images of `size` pixels with 1 or 3 `channels`, inverted if `invert`."""
+    """Square images of `size` pixels with 1 or 3 `channels`, inverted if `invert`.
+
+    Attributes:
+        zoom: If not 0, CD-FSL's way: squash bilinearly to so many times `size`, and crop the
+            centre. Otherwise the whole frame is squashed with a Lanczos filter.
+        first_size: If not 0, first squash to this side with a bicubic filter.
+    """
 
     size: int
     channels: int
     invert: bool = False
+    zoom: float = 0.0
+    first_size: int = 0
 
     def __call__(self, picture: Picture) -> np.ndarray:
-        """uint8 [size, size, channels]: upright, the whole frame squashed by a Lanczos filter."""
+        """uint8 [size, size, channels], upright."""
         try:
             image = _to_8_bits(_open(picture.content)).convert("L" if self.channels == 1 else "RGB")
-            image = image.resize((self.size, self.size), Image.Resampling.LANCZOS)
+            image = self._resized(image)
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             reason = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
             raise UserError(
@@ -36,6 +44,16 @@ class Decoding(NamedTuple):
             ) from None
         pixels = np.asarray(image).reshape(self.size, self.size, self.channels)
         return 255 - pixels if self.invert else pixels
+
+    def _resized(self, image: Image.Image) -> Image.Image:
+        if self.first_size:
+            image = image.resize((self.first_size,) * 2, Image.Resampling.BICUBIC)
+        if not self.zoom:
+            return image.resize((self.size,) * 2, Image.Resampling.LANCZOS)
+        side = int(self.zoom * self.size)
+        start = round((side - self.size) / 2)
+        box = start, start, start + self.size, start + self.size
+        return image.resize((side, side), Image.Resampling.BILINEAR).crop(box)
 
 
 def _open(content: object) -> Image.Image:

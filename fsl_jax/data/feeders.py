@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from fsl_jax.data.image_set import Pixels
 from fsl_jax.data.sampling import Draw
 from fsl_jax.parallel import Resources
 
@@ -25,13 +25,13 @@ class Batch(NamedTuple):
 Feeder = Callable[[Iterable[Draw]], Iterator[Batch]]
 
 
-def make_feeder(images: np.ndarray, sharding: NamedSharding, resources: Resources) -> Feeder:
+def make_feeder(images: Pixels, sharding: NamedSharding, resources: Resources) -> Feeder:
     """A function from draws to batches, whose first axis is split by `sharding`."""
     too_large = images.nbytes > resources.budget_mb * 2**20
     if resources.feeder == "stream" or (resources.feeder == "auto" and too_large):
         return functools.partial(_stream, images, sharding)
     # Flat rows, because an accelerator would pad a last axis of three channels.
-    rows = jax.device_put(images.reshape(len(images), -1), sharding.update(spec=PartitionSpec()))
+    rows = jax.device_put(images[:].reshape(len(images), -1), sharding.update(spec=PartitionSpec()))
 
     def feed(draws: Iterable[Draw]) -> Iterator[Batch]:
         for draw in draws:
@@ -48,7 +48,7 @@ def _gather(
     return jax.lax.with_sharding_constraint(rows[indices].reshape(*indices.shape, *shape), sharding)
 
 
-def _stream(images: np.ndarray, sharding: NamedSharding, draws: Iterable[Draw]) -> Iterator[Batch]:
+def _stream(images: Pixels, sharding: NamedSharding, draws: Iterable[Draw]) -> Iterator[Batch]:
     """Reads ahead from the mapped file on `tf.data`'s threads, in order."""
     tf = _tensorflow()
 

@@ -9,7 +9,7 @@ from fsl_jax.data import splits
 from fsl_jax.data.image_set import Picture, Source
 
 # HEIC is listed, though it is not decoded, so that such photos are reported and not left out.
-_SUFFIXES = {
+SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
     *(".pbm", ".pgm", ".ppm", ".heic"),
 }
@@ -55,17 +55,44 @@ def read_own(root: Path, split: str, fractions: Sequence[float], seed: int) -> S
     return _source(root, given.get(split, {}))
 
 
-def _source(root: Path, folders: Mapping[str, Sequence[Path]]) -> Source:
-    files = {
-        name: sorted(image for folder in folders[name] for image in _images(folder))
-        for name in sorted(folders)
-    }
+def read_classes(parents: Sequence[Path]) -> Source:
+    """All the class folders in the first of `parents` that has any."""
+    for parent in parents:
+        if parent.is_dir() and (classes := _class_folders(parent)):
+            return _source(parent, classes)
+    return _source(parents[0], {})
+
+
+def images_by_name(root: Path, depth: int = 3) -> dict[str, str]:
+    """The paths of the images under `root`, by lower-case name without suffix. Follows links."""
+    found: dict[str, str] = {}
+    for entry in sorted(os.scandir(root), key=lambda entry: entry.name):
+        stem, suffix = os.path.splitext(entry.name)
+        if _is_hidden(entry.name):
+            continue
+        if suffix.lower() in SUFFIXES:
+            found[stem.lower()] = entry.path
+        elif depth and entry.is_dir():
+            found |= images_by_name(Path(entry.path), depth - 1)
+    return found
+
+
+def source_of(root: Path, files: Mapping[str, Sequence[tuple[str, str]]]) -> Source:
+    """From each class's images under `root`, as (name without suffix, path)."""
+    files = {name: sorted(files[name]) for name in sorted(files)}
     paths = [path for images in files.values() for _, path in images]
     stamp = [
         (status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in map(os.stat, paths)
     ]
     classes = {name: _unique_names(root, images) for name, images in files.items()}
     return Source(classes, stamp, lambda: (Picture(path, path) for path in paths))
+
+
+def _source(root: Path, folders: Mapping[str, Sequence[Path]]) -> Source:
+    files = {
+        name: [x for folder in each for x in _images(folder)] for name, each in folders.items()
+    }
+    return source_of(root, files)
 
 
 def _unique_names(root: Path, images: Sequence[tuple[str, str]]) -> list[str]:
@@ -86,7 +113,7 @@ def _images(folder: Path | str) -> list[tuple[str, str]]:
         stem, suffix = os.path.splitext(entry.name)
         if entry.is_dir(follow_symlinks=False):
             images += _images(entry.path)
-        elif suffix.lower() in _SUFFIXES:
+        elif suffix.lower() in SUFFIXES:
             images.append((stem, entry.path))
     return images
 

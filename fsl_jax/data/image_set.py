@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +24,50 @@ class Source(NamedTuple):
             names hold no folder or file type unless two would clash, so that copies list alike.
         stamp: Plain values that change whenever the pixels may have.
         pictures: Yields the images in the order of `classes`.
+        absent: Images that a label file lists, and that are not there.
     """
 
     classes: dict[str, list[str]]
     stamp: object
     pictures: Callable[[], Iterable[Picture]]
+    absent: Sequence[str] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class LazyPixels:
+    """Stands for an array uint8 [n, size, size, channels] whose rows `read` fetches on demand."""
+
+    shape: tuple[int, ...]
+    read: Callable[[np.ndarray], np.ndarray]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        rows = np.arange(len(self))[rows]
+        return self.read(rows.ravel()).reshape(*rows.shape, *self.shape[1:])
+
+
+Pixels = np.ndarray | LazyPixels
+
+
+def gathered(*parts: tuple[Pixels, np.ndarray]) -> LazyPixels:
+    """Chosen rows of several arrays, one part after another, without a copy."""
+    owners = np.repeat(np.arange(len(parts)), [len(rows) for _, rows in parts])
+    places, shape = np.concatenate([rows for _, rows in parts]), parts[0][0].shape[1:]
+
+    def read(rows: np.ndarray) -> np.ndarray:
+        pixels = np.empty((len(rows), *shape), np.uint8)
+        for number, (images, _) in enumerate(parts):
+            own = owners[rows] == number
+            pixels[own] = images[places[rows[own]]]
+        return pixels
+
+    return LazyPixels((len(places), *shape), read)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,12 +79,12 @@ class ImageSet:
         split: `train`, `val` or `test`.
         images: uint8 [n, size, size, channels], usually mapped from the cache.
         classes: The names of each class's images, in the order of `images`.
-        digest: A hash of the pixels and the classes.
+        digest: A hash of the classes and, unless they are decoded on demand, the pixels.
     """
 
     name: str
     split: str
-    images: np.ndarray
+    images: Pixels
     classes: dict[str, list[str]]
     digest: str
 
@@ -65,10 +105,19 @@ class ImageSet:
         """`class/name` of every image."""
         return [f"{label}/{name}" for label, names in self.classes.items() for name in names]
 
+    def subset(self, rows: Sequence[int] | np.ndarray) -> "ImageSet":
+        """The images in `rows`, which rise. Classes that have none of them are gone."""
+        labels, names = list(self.classes), [n for each in self.classes.values() for n in each]
+        classes: dict[str, list[str]] = {}
+        for row in rows:
+            classes.setdefault(labels[self.labels[row]], []).append(names[row])
+        images = gathered((self.images, np.asarray(rows, np.int64)))
+        return dataclasses.replace(self, images=images, classes=classes)
+
     def with_rotations(self) -> "ImageSet":
         """Four times the classes: each quarter turn of a class is a new one."""
         turns = range(4)
-        images = np.concatenate([np.rot90(self.images, turn, axes=(1, 2)) for turn in turns])
+        images = np.concatenate([np.rot90(self.images[:], turn, axes=(1, 2)) for turn in turns])
         classes = {
             f"{label}/rot{90 * turn:03d}": names
             for turn in turns

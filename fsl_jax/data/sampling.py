@@ -152,6 +152,11 @@ class BatchSampler:
         return Draw(indices, self.images.labels[indices])
 
 
+def draw_rows(pool: int, size: int, count: int, seed: int, purpose: str) -> np.ndarray:
+    """[count, size]: for each of the first episodes, different numbers below `pool`."""
+    return _choose(_spread(_root(seed, purpose), count)[0], np.array(pool), size)
+
+
 def query_order(episodes: Episodes) -> np.ndarray:
     """A fixed shuffle of each episode's queries, [episodes, queries]."""
     streams = _spread(_root(0, "query order"), len(episodes.draw.indices))[0]

@@ -13,8 +13,9 @@ from jax import Array
 from fsl_jax import parallel
 from fsl_jax.augment import to_float
 from fsl_jax.data.feeders import make_feeder
+from fsl_jax.data.image_set import Pixels
 from fsl_jax.data.sampling import Draw
-from fsl_jax.learners.base import Tree, Variables, keep_images
+from fsl_jax.learners.base import Tree, Variables
 from fsl_jax.progress import progress_bar
 
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 2**16, 2**21  # In one device's batch.
@@ -34,7 +35,7 @@ class Encoder:
         self,
         encode: Encode,
         variables: Variables,
-        images: np.ndarray,
+        images: Pixels,
         resources: parallel.Resources,
     ) -> None:
         pixels = _CPU_PIXELS if jax.default_backend() == "cpu" else _ACCELERATOR_PIXELS
@@ -50,16 +51,17 @@ class Encoder:
             return jax.tree.map(lambda x: x.reshape(len(x), -1), encode_pixels(variables, pixels))
 
         self._call = jax.jit(functools.partial(parallel.map_chunks, self._plan, encode_flat))
-        batch = encode_pixels.eval_shape(variables, images[:batch_size])
+        batch = encode_pixels.eval_shape(
+            variables, np.zeros((batch_size, *images.shape[1:]), np.uint8)
+        )
         self.output = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), batch)
         self._row_bytes = sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(self.output))
         self.capacity = max(resources.budget_mb * 2**20 // self._row_bytes, 1)
-        self._computes = encode is not keep_images
 
     def is_worth_storing(self, rows: int) -> bool:
         """Whether so many encodings are better kept in a temporary file than made again."""
         free = shutil.disk_usage(tempfile.gettempdir()).free
-        return self._computes and rows * self._row_bytes < free / 2
+        return rows * self._row_bytes < free / 2
 
     def __call__(self, variables: Variables, rows: np.ndarray, on_disk: bool = False) -> Tree:
         def allocate(like: jax.ShapeDtypeStruct) -> np.ndarray:

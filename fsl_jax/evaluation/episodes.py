@@ -1,6 +1,7 @@
 """Scores a learner on fixed episodes."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import chex
@@ -10,10 +11,10 @@ import numpy as np
 from jax import Array
 
 from fsl_jax import losses, parallel
+from fsl_jax.data.image_set import Pixels
 from fsl_jax.data.sampling import Draw, Episodes, Shape, query_order
 from fsl_jax.errors import require
-from fsl_jax.evaluation.encoding import Encoder
-from fsl_jax.evaluation.mapping import EpisodeMap, Task
+from fsl_jax.evaluation.mapping import EpisodeMap, Function, Task, joined
 from fsl_jax.learners.base import Learner, Queries, Support, Tree, Variables
 
 
@@ -44,56 +45,73 @@ class Evaluator:
         episode_lists: For example, one for each shot count. They share features.
         seed: Of the learner's own random choices.
         resources: Limits on devices and memory.
+        unlabeled: [episodes, images], the rows that episode `i` of any list gets without labels.
     """
 
     def __init__(
         self,
         learner: Learner,
         variables: Variables,
-        images: np.ndarray,
+        images: Pixels,
         episode_lists: Sequence[Episodes],
         seed: int,
         resources: parallel.Resources,
+        unlabeled: np.ndarray | None = None,
     ) -> None:
         self._answers = [draw.labels[:, shape.support_size :] for shape, draw in episode_lists]
-        encoder = Encoder(learner.encode, variables, images, resources)
         # A user's list may have its queries class by class, which would give their labels away.
         self._orders = list(map(query_order, episode_lists))
-        tasks = [
-            scoring_task(learner, each) for each in map(_reordered, episode_lists, self._orders)
-        ]
-        self._map = EpisodeMap(encoder, variables, tasks, seed, resources)
+        lists = map(_reordered, episode_lists, self._orders)
+        tasks = [scoring_task(learner, episodes, unlabeled) for episodes in lists]
+        self._map = EpisodeMap(learner.encode, variables, images, tasks, seed, resources)
 
     def __call__(self, variables: Variables, label: str = "Evaluating") -> list[Scores]:
-        def check(part: Tree) -> None:
+        return joined(self.parts(variables, label, [0] * len(self._answers)))
+
+    def parts(
+        self, variables: Variables, label: str, done: Sequence[int]
+    ) -> Iterator[tuple[int, Scores]]:
+        """Yields a list's number and its next scores, from episode `done[number]` on."""
+        counts = list(done)
+        for number, (loss, given) in self._map.parts(variables, label, done):
             require(
-                np.isfinite(part[0]).all(),
+                np.isfinite(loss).all(),
                 f"{label}: the loss of an episode is not finite. If the learner adapts by gradient "
                 "descent, lower its rate.",
             )
-
-        scores, results = [], self._map(variables, label, check)
-        for (loss, given), order, answers in zip(results, self._orders, self._answers, strict=True):
+            episodes = slice(counts[number], counts[number] + len(loss))
+            counts[number] = episodes.stop
             predictions = np.empty_like(given)
-            np.put_along_axis(predictions, order, given, axis=1)
-            scores.append(Scores((predictions == answers).mean(1), loss.astype(float), predictions))
-        return scores
+            np.put_along_axis(predictions, self._orders[number][episodes], given, axis=1)
+            accuracy = (predictions == self._answers[number][episodes]).mean(1)
+            yield number, Scores(accuracy, loss.astype(float), predictions)
 
 
-def scoring_task(learner: Learner, episodes: Episodes) -> Task:
-    """Gives each episode's loss and predictions."""
-    shape, draw = episodes
+def scoring_task(learner: Learner, episodes: Episodes, unlabeled: np.ndarray | None = None) -> Task:
+    shape, (indices, labels) = episodes
+    if unlabeled is not None:
+        indices = np.hstack([indices, unlabeled], dtype=np.int32)
+    return Task(scorer(learner, shape), indices, labels)
+
+
+@functools.lru_cache(maxsize=8)  # So that data sets share one trace and one compiled program.
+def scorer(learner: Learner, shape: Shape) -> Function:
+    """Gives an episode's loss and predictions. Images beyond its labels are the unlabelled ones."""
 
     def score(variables: Variables, inputs: Tree, labels: Array, key: Array) -> tuple[Array, Array]:
-        support, queries, answers = split_episode(inputs, labels, shape)
+        labelled = jax.tree.map(lambda x: x[: len(labels)], inputs)
+        support, queries, answers = split_episode(labelled, labels, shape)
+        others = jax.tree.map(lambda x: x[len(labels) :], inputs)
+        count = len(jax.tree.leaves(others)[0])
+        unlabeled = [Queries(others, jnp.ones(count, bool))] if count else []
         adapt_key, predict_key = jax.random.split(key)
-        adapted = learner.adapt(variables, support, adapt_key)
+        adapted = learner.adapt(variables, support, adapt_key, *unlabeled)
         log_probabilities = learner.predict(variables, adapted, queries, predict_key)
         chex.assert_shape(log_probabilities, (len(answers), shape.ways))
         predictions = log_probabilities.argmax(1).astype(jnp.int16)
         return losses.cross_entropy(log_probabilities, answers), predictions
 
-    return Task(score, draw.indices, draw.labels)
+    return score
 
 
 def _reordered(episodes: Episodes, order: np.ndarray) -> Episodes:

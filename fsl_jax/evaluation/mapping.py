@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax
@@ -11,10 +11,16 @@ import numpy as np
 from jax import Array
 
 from fsl_jax import parallel
-from fsl_jax.evaluation.encoding import Encoder
+from fsl_jax.augment import to_float
+from fsl_jax.data.feeders import make_feeder
+from fsl_jax.data.image_set import Pixels
+from fsl_jax.data.sampling import Draw
+from fsl_jax.evaluation.encoding import Encode, Encoder
 from fsl_jax.keys import purpose_key
-from fsl_jax.learners.base import Tree, Variables
+from fsl_jax.learners.base import Tree, Variables, keep_images
 from fsl_jax.progress import progress_bar
+
+Function = Callable[[Variables, Tree, Tree, Array], Tree]
 
 
 class Task(NamedTuple):
@@ -26,7 +32,7 @@ class Task(NamedTuple):
         extras: Whatever else the function needs, with leaves [episodes, ...].
     """
 
-    function: Callable[[Variables, Tree, Tree, Array], Tree]
+    function: Function
     indices: np.ndarray
     extras: Tree
 
@@ -35,8 +41,10 @@ class EpisodeMap:
     """Runs tasks that share features, for any number of sets of variables, and compiles once.
 
     Args:
-        encoder: Of the images that the tasks index.
+        encode: Gives the features. With `keep_images` there are none to share, and each call is
+            fed its own pixels.
         variables: Only their shapes are read.
+        images: uint8 [n, size, size, channels], which the tasks index.
         tasks: For example, one for each shot count.
         seed: Of the keys that the functions get.
         resources: Limits on devices and memory.
@@ -44,44 +52,70 @@ class EpisodeMap:
 
     def __init__(
         self,
-        encoder: Encoder,
+        encode: Encode,
         variables: Variables,
+        images: Pixels,
         tasks: Sequence[Task],
         seed: int,
         resources: parallel.Resources,
     ) -> None:
-        self._encoder, self._tasks = encoder, tasks
+        self._tasks, self._keeps_images = tasks, encode is keep_images
+        if self._keeps_images:
+            self._runners = [pixel_runner(t, variables, images, seed, resources) for t in tasks]
+            return
+        self._encoder = encoder = Encoder(encode, variables, images, resources)
         self._blocks = _blocks([task.indices for task in tasks], encoder.capacity)
         self._runners = [
             table_runner(task, variables, encoder.output, len(numbers), seed, resources)
             for task, numbers in zip(tasks, self._blocks[0][0], strict=True)
         ]
 
-    def __call__(
-        self, variables: Variables, label: str, check: Callable[[Tree], None] | None = None
-    ) -> list[Tree]:
-        """Each task's results, with leaves [episodes, ...]. `check` sees each part as it comes."""
-        parts: list[list[Tree]] = [[] for _ in self._tasks]
-        with progress_bar(label, sum(len(task.indices) for task in self._tasks), "episode") as bar:
-            for (runs, rows), table in zip(self._blocks, self._tables(variables), strict=True):
-                for runner, numbers, results in zip(self._runners, runs, parts, strict=True):
-                    for part in runner(variables, table, rows, numbers):
-                        if check:
-                            check(part)
-                        results.append(part)
-                        bar.update(len(jax.tree.leaves(part)[0]))
-        return [jax.tree.map(lambda *each: np.concatenate(each), *results) for results in parts]
+    def __call__(self, variables: Variables, label: str) -> list[Tree]:
+        """Each task's results, with leaves [episodes, ...]."""
+        return joined(self.parts(variables, label, [0] * len(self._tasks)))
 
-    def _tables(self, variables: Variables) -> Iterator[Tree]:
+    def parts(
+        self, variables: Variables, label: str, done: Sequence[int]
+    ) -> Iterator[tuple[int, Tree]]:
+        """Yields a task's number and its next results, from episode `done[number]` on."""
+        total = sum(len(task.indices) for task in self._tasks)
+        with progress_bar(label, total, "episode", sum(done)) as bar:
+            for number, results in self._runs(variables, done):
+                for part in results:
+                    yield number, part
+                    bar.update(len(jax.tree.leaves(part)[0]))
+
+    def _runs(self, variables: Variables, done: Sequence[int]) -> Iterator[tuple[int, Tree]]:
+        if self._keeps_images:
+            yield from ((i, run(variables, done[i])) for i, run in enumerate(self._runners))
+            return
+        blocks = [
+            (runs, rows)
+            for runs, rows in self._blocks
+            if any((numbers >= count).any() for numbers, count in zip(runs, done, strict=True))
+        ]
+        tables = self._tables(variables, [rows for _, rows in blocks])
+        for (runs, rows), table in zip(blocks, tables, strict=True):
+            for i, run in enumerate(self._runners):
+                yield i, run(variables, table, rows, runs[i], done[i])
+
+    def _tables(self, variables: Variables, blocks: list[np.ndarray]) -> Iterator[Tree]:
         """Each block's features. Where blocks share many, they wait on disk between uses."""
-        blocks = [rows for _, rows in self._blocks]
         union = np.unique(blocks)
-        if np.size(blocks) < 1.25 * len(union) or not self._encoder.is_worth_storing(len(union)):
+        if np.size(blocks) <= 1.25 * len(union) or not self._encoder.is_worth_storing(len(union)):
             yield from (self._encoder(variables, rows) for rows in blocks)
             return
         stored = self._encoder(variables, union, on_disk=True)
         for rows in blocks:
             yield jax.tree.map(operator.itemgetter(np.searchsorted(union, rows)), stored)
+
+
+def joined(parts: Iterable[tuple[int, Tree]]) -> list[Tree]:
+    """Each task's whole results, from its numbered parts."""
+    found: dict[int, list[Tree]] = {}
+    for number, part in parts:
+        found.setdefault(number, []).append(part)
+    return [jax.tree.map(lambda *each: np.concatenate(each), *found[i]) for i in sorted(found)]
 
 
 def table_runner(
@@ -91,7 +125,7 @@ def table_runner(
     count: int,
     seed: int,
     resources: parallel.Resources,
-) -> Callable[[Variables, Tree, np.ndarray, np.ndarray], Iterator[Tree]]:
+) -> Callable[..., Iterator[Tree]]:
     """`(variables, table, the image in each of its rows, episode numbers)` yields results in parts.
 
     `encoded` is one image's encoding in shape, and `count` the most episodes in one call.
@@ -102,36 +136,92 @@ def table_runner(
         inputs = jax.tree.map(
             lambda rows, like: rows[places].reshape(-1, *like.shape), table, encoded
         )
-        key = jax.random.fold_in(purpose_key(seed, "evaluation"), number)
-        return task.function(variables, inputs, extras, key)
+        return task.function(variables, inputs, extras, _episode_key(seed, number))
 
-    def episode_bytes() -> int:
-        size = task.indices.shape[1]
-        inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), encoded)
-        extras, key = jax.tree.map(lambda x: x[0], task.extras), jax.eval_shape(jax.random.key, 0)
-        return parallel.working_bytes(task.function, variables, inputs, extras, key)
-
-    plan = parallel.streaming_plan(count, episode_bytes(), resources)
+    plan = _plan(task, variables, encoded, count, resources)
     call = jax.jit(functools.partial(parallel.map_episodes, plan, gather_and_apply))
 
     def run(
-        variables: Variables, table: Tree, rows: np.ndarray, numbers: np.ndarray
+        variables: Variables, table: Tree, rows: np.ndarray, numbers: np.ndarray, done: int = 0
     ) -> Iterator[Tree]:
         shared = jax.device_put((variables, table, np.uint32(seed)), plan.replicated)
         places = np.zeros(rows[-1] + 1, np.int32)
         places[rows] = np.arange(len(rows))
-
-        def start_from(start: int) -> Tree:
-            chosen = numbers[plan.numbers(start, len(numbers))]
-            extras = jax.tree.map(lambda x: x[chosen], task.extras)
-            return call(shared, (places[task.indices[chosen]], extras, chosen))
-
-        starts = range(0, len(numbers), plan.slots)
-        for start, result in zip(starts, parallel.one_ahead(map(start_from, starts)), strict=True):
-            real = operator.itemgetter(slice(len(numbers) - start))
-            yield jax.tree.map(real, jax.device_get(result))
+        calls = _calls(plan, numbers, done)
+        results = (
+            call(shared, (places[task.indices[chosen]], _extras(task, chosen), chosen))
+            for chosen, _ in calls
+        )
+        return _new_results(calls, results)
 
     return run
+
+
+def pixel_runner(
+    task: Task, variables: Variables, images: Pixels, seed: int, resources: parallel.Resources
+) -> Callable[..., Iterator[Tree]]:
+    """`(variables, episodes done)` yields results in parts. Its program suits any data set."""
+    image, count = jax.ShapeDtypeStruct(images.shape[1:], np.float32), len(task.indices)
+    plan = _plan(task, variables, image, count, resources)
+
+    def run(variables: Variables, done: int) -> Iterator[Tree]:
+        if not (calls := _calls(plan, np.arange(count), done)):
+            return iter(())
+        shared = jax.device_put((variables, np.uint32(seed)), plan.replicated)
+        draws = (Draw(task.indices[chosen], chosen.astype(np.int32)) for chosen, _ in calls)
+        batches = make_feeder(images, plan.sharded, resources)(draws)
+        results = (
+            _on_pixels(plan, task.function, shared, (pixels, _extras(task, chosen), numbers))
+            for (chosen, _), (pixels, numbers) in zip(calls, batches, strict=True)
+        )
+        return _new_results(calls, results)
+
+    return run
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _on_pixels(plan: parallel.Plan, function: Function, shared: Tree, episodes: Tree) -> Tree:
+    def apply(shared: Tree, episode: Tree) -> Tree:
+        (variables, seed), (pixels, extras, number) = shared, episode
+        return function(variables, to_float(pixels), extras, _episode_key(seed, number))
+
+    return parallel.map_episodes(plan, apply, shared, episodes)
+
+
+def _episode_key(seed: Array, number: Array) -> Array:
+    return jax.random.fold_in(purpose_key(seed, "evaluation"), number)
+
+
+def _extras(task: Task, numbers: np.ndarray | int) -> Tree:
+    return jax.tree.map(lambda x: x[numbers], task.extras)
+
+
+def _plan(
+    task: Task, variables: Variables, encoded: Tree, count: int, resources: parallel.Resources
+) -> parallel.Plan:
+    size = task.indices.shape[1]
+    inputs = jax.tree.map(lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), encoded)
+    arguments = variables, inputs, _extras(task, 0), jax.eval_shape(jax.random.key, 0)
+    return parallel.streaming_plan(
+        count, parallel.working_bytes(task.function, *arguments), resources
+    )
+
+
+def _calls(plan: parallel.Plan, numbers: np.ndarray, done: int) -> list[tuple[np.ndarray, slice]]:
+    """The episodes of each call that has work left, and which of its results are new.
+
+    A resumed run groups episodes as an unbroken one does, and so rounds as it does.
+    """
+    calls = [
+        (numbers[plan.numbers(i, len(numbers))], slice(max(done - numbers[i], 0), len(numbers) - i))
+        for i in range(0, len(numbers), plan.slots)
+    ]
+    return [(chosen, new) for chosen, new in calls if chosen[-1] >= done]
+
+
+def _new_results(calls: list[tuple[np.ndarray, slice]], results: Iterable[Tree]) -> Iterator[Tree]:
+    for (_, new), result in zip(calls, parallel.one_ahead(results), strict=True):
+        yield jax.tree.map(operator.itemgetter(new), jax.device_get(result))
 
 
 def _blocks(lists: list[np.ndarray], capacity: int) -> list[tuple[list[np.ndarray], np.ndarray]]:

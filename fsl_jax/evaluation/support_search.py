@@ -13,7 +13,7 @@ from fsl_jax import parallel
 from fsl_jax.data.image_set import ImageSet
 from fsl_jax.data.sampling import Draw, Episodes
 from fsl_jax.errors import require
-from fsl_jax.evaluation.encoding import Encode, Encoder
+from fsl_jax.evaluation.encoding import Encode
 from fsl_jax.evaluation.mapping import EpisodeMap, Task
 from fsl_jax.learners.base import Tree, Variables
 from fsl_jax.learners.geometry import cosines, product
@@ -80,8 +80,8 @@ def replace_supports(
 ) -> list[Episodes]:
     """The same classes and queries, with supports chosen among all the classes' other images."""
     tasks = [_search_task(search, hard, images, episodes) for episodes in episode_lists]
-    encoder = Encoder(encode, variables, images.images, resources)
-    places = EpisodeMap(encoder, variables, tasks, 0, resources)(variables, "Searching supports")
+    search_all = EpisodeMap(encode, variables, images.images, tasks, 0, resources)
+    places = search_all(variables, "Searching supports")
     found = []
     for (shape, draw), task, chosen in zip(episode_lists, tasks, places, strict=True):
         support = np.take_along_axis(task.indices, chosen, axis=1)

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fsl_jax.backbones.layers import TRAINING
+from fsl_jax.backbones.layers import CONSTANTS, TRAINING
 from fsl_jax.parallel import over_images
 
 Tree = Any
@@ -57,11 +57,13 @@ class Rehearsal(NamedTuple):
         log_probabilities: Of the queries, [m, ways].
         statistics: The backbone's new running statistics.
         surrogate: A scalar whose gradient replaces that of the queries' loss, as in Reptile.
+        maps: The backbone's last maps of the support and then the queries, for further losses.
     """
 
     log_probabilities: Array
     statistics: Tree
     surrogate: Array | None = None
+    maps: Array | None = None
 
 
 class Adapt(Protocol):
@@ -92,6 +94,7 @@ class Learner(NamedTuple):
         calibrate: `(variables, base)` gives variables that hold statistics of `base`, the
             backbone's features of the training classes. It runs once, before the test.
         classifier: The head under which supervised training trains the backbone.
+        needs_unlabeled: Whether `adapt` must be given unlabelled images, as in CD-FSL's Track 2.
     """
 
     init: Callable[[Array, Array, int], Variables]
@@ -104,6 +107,7 @@ class Learner(NamedTuple):
     splits_images: bool = False
     calibrate: Calibrate | None = None
     classifier: str = "linear"
+    needs_unlabeled: bool = False
 
 
 InitHead = Callable[[Array, int, int], Tree]
@@ -173,12 +177,12 @@ def apply_backbone(
     inputs: Array,
     batch_mask: Array | None,
     method: str = "__call__",
-) -> tuple[Array, Tree]:
+) -> tuple[Tree, Tree]:
     """The backbone's output, and its running statistics: the collections that it may change.
 
     In training alone, it has the random stream `dropout`.
     """
-    mutable = [name for name in collections if name not in ("params", TRAINING)]
+    mutable = [name for name in collections if name not in ("params", TRAINING, CONSTANTS)]
     rngs = {"dropout": collections[TRAINING]["key"]} if TRAINING in collections else {}
     return backbone.apply(
         collections, inputs, batch_mask, rngs=rngs, mutable=mutable, method=method
@@ -191,7 +195,7 @@ def splits_images(backbone: nn.Module) -> bool:
 
 def training_features(
     backbone: nn.Module, collections: Tree, images: Array, mask: Array, method: str = "__call__"
-) -> tuple[Array, Tree]:
+) -> tuple[Tree, Tree]:
     """`apply_backbone` with batch statistics, on as many devices as the plan gives this batch."""
     apply = functools.partial(apply_backbone, backbone, collections, method=method)
     return over_images(apply, images, mask)

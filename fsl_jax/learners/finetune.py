@@ -6,25 +6,26 @@ Classification").
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
-from jax import Array, lax
+from jax import Array
 
+from fsl_jax import losses
 from fsl_jax.errors import look_up, require
+from fsl_jax.learners import tuning
 from fsl_jax.learners.base import (
     Learner,
     Queries,
     Support,
     Tree,
     Variables,
-    apply_backbone,
     initialiser,
+    keep_images,
 )
 from fsl_jax.learners.classifiers import CLASSIFIERS
-from fsl_jax.learners.sgd import dampened_sgd
-from fsl_jax.losses import cross_entropy
+from fsl_jax.learners.ensemble import ensemble
+from fsl_jax.learners.propagation import propagate_labels
+from fsl_jax.learners.views import Views, is_grey
 
-# The backbone's method that is cached, and the one that is tuned.
-_PARTS = {"frozen": ("__call__", None), "last_block": ("trunk", "top"), "whole": (None, "__call__")}
+_VIEWS = Views.spelled(colour="S SRJF SR SJ SF", grey="S SJF C CJ CF")
 
 
 def finetune(
@@ -36,11 +37,17 @@ def finetune(
     learning_rate: float = 0.01,
     transductive: bool = False,
     classifier: str = "linear",
+    views: int = 1,
+    propagate: bool = False,
+    entropy: float = 0.0,
+    blend: float = 0.0,
 ) -> Learner:
     """Fits a fresh head, and part of the backbone, to the support set by minibatch SGD.
 
     The backbone comes from supervised training. Its tuned part uses batch statistics and updates
-    the running ones, while its frozen part keeps the running ones throughout.
+    the running ones, while its frozen part keeps the running ones throughout. The members of an
+    ensemble are tuned apart. Views, propagation and entropy are from Liu et al. (2020, FTEM), and
+    blending from Zhao et al. (2020).
 
     Args:
         backbone: The feature extractor.
@@ -51,75 +58,98 @@ def finetune(
             and weight decay 0.001.
         transductive: In the tuned part, normalise the queries with their own statistics.
         classifier: The head, `linear` or `cosine`, here and in supervised training.
+        views: Tune on, and score, this many augmented views of each image; 1 to 5.
+        propagate: Smooth the queries' scores over their neighbours. Transductive.
+        entropy: The weight, in each step, of the entropy of a minibatch of queries. Transductive.
+        blend: The weight of the loss on support images mixed evenly with unlabelled ones.
     """
-    cached, tuned = look_up("learner.finetune.tune", tune, _PARTS)
+    look_up("learner.finetune.tune", tune, tuning.PARTS)
     init_head, classify = look_up("learner.finetune.classifier", classifier, CLASSIFIERS)
-    require(
-        epochs >= 1 and batch_size >= 1, "Fine-tuning needs epochs and batch_size of 1 or more."
-    )
-    require(
-        tune != "last_block" or hasattr(backbone, "trunk"),
-        "Tuning the last block needs a backbone that subclasses fsl_jax.Backbone.",
-    )
-    optimizer = optax.partition(
-        {"backbone": optax.sgd(learning_rate), "head": dampened_sgd(learning_rate, 0.9, 0.9, 1e-3)},
-        {"backbone": "backbone", "head": "head"},
-    )
+    tuning.require_counts("finetune", epochs=epochs, batch_size=batch_size)
+    require(tune == "whole" or not blend, "learner.finetune.blend needs tune=whole.")
+    chosen_views, optimizer = _VIEWS.first(views, "finetune"), tuning.benchmark_sgd(learning_rate)
 
-    def encode(variables: Variables, images: Array) -> Array:
-        if not cached:
-            return images
-        return apply_backbone(backbone, variables["backbone"], images, None, cached)[0]
+    def member(backbone: nn.Module) -> Learner:
+        tuner = tuning.Tuner(backbone, tune, optimizer)
 
-    def embed(params: Tree, statistics: Tree, inputs: Array, mask: Array | None) -> Tree:
-        if not tuned:
-            return inputs, statistics
-        return apply_backbone(backbone, {"params": params, **statistics}, inputs, mask, tuned)
+        def encode(variables: Variables, images: Array) -> Array:
+            return tuner.prefix(variables["backbone"], images)
 
-    def tuned_collections(collections: Tree) -> Tree:
-        if tune == "last_block":
-            return {name: {tune: tree[tune]} for name, tree in collections.items()}
-        return dict(collections) if tuned else {"params": {}}
+        def fit(variables: Variables, support: Support, key: Array, **pools: Tree) -> tuning.Tuned:
+            """`pools` holds the `queries` and the `unlabeled` images, where they are used."""
+            head_key, order_key, views_key, pools_key = jax.random.split(key, 4)
+            if views > 1:
+                support = chosen_views.of_support(
+                    support, views_key, lambda images: encode(variables, images)
+                )
 
-    def adapt(
-        variables: Variables, support: Support, key: Array, unlabeled: Queries | None = None
-    ) -> Tree:
-        def loss(params: Tree, statistics: Tree, rows: Array, mask: Array) -> tuple[Array, Tree]:
-            features, statistics = embed(params["backbone"], statistics, support.inputs[rows], mask)
-            log_probabilities = classify(params["head"], features)
-            return cross_entropy(log_probabilities, support.labels[rows], mask), statistics
+            def loss(params: Tree, statistics: Tree, rows: Array, mask: Array, drawn: Tree) -> Tree:
+                def forward(inputs: Array, mask: Array) -> Array:
+                    nonlocal statistics
+                    features, statistics = tuner.embed(params, statistics, inputs, mask)
+                    return classify(params["head"], features)
 
-        def step(state: Tree, batch: tuple[Array, Array]) -> tuple[Tree, None]:
-            params, statistics, optimizer_state = state
-            gradient, statistics = jax.grad(loss, has_aux=True)(params, statistics, *batch)
-            updates, new_state = optimizer.update(gradient, optimizer_state, params)
-            # A batch of nothing but padding must not decay the head or move it by momentum.
-            is_real = batch[1].any()
-            params = optax.tree.add_scale(params, is_real, updates)
-            return (params, statistics, optax.tree.where(is_real, new_state, optimizer_state)), None
+                inputs, labels = support.inputs[rows], support.labels[rows]
+                total = losses.cross_entropy(forward(inputs, mask), labels, mask)
+                if entropy:
+                    queries = tuning.take(pools["queries"], *drawn["queries"])
+                    total += entropy * losses.entropy(forward(*queries), queries.mask)
+                if blend:
+                    others, both = tuning.take(pools["unlabeled"], *drawn["unlabeled"])
+                    mixed = forward((inputs + others) / 2, both)
+                    total += blend * losses.cross_entropy(mixed, labels, both)
+                return total, statistics
 
-        statistics = tuned_collections(variables["backbone"])
-        weights = statistics.pop("params")
-        features, _ = jax.eval_shape(embed, weights, statistics, support.inputs, None)
-        head_key, order_key = jax.random.split(key)
-        params = {
-            "backbone": weights,
-            "head": init_head(head_key, features.shape[1], support.ways),
-        }
-        batches = minibatches(order_key, support.mask, epochs, batch_size)
-        (params, statistics, _), _ = lax.scan(
-            step, (params, statistics, optimizer.init(params)), batches
+            rows, mask = tuning.minibatches(order_key, support.mask, epochs, batch_size)
+            drawn = {
+                name: tuning.companions(pools_key, pool.mask, mask)
+                for name, pool in pools.items()
+                if pool
+            }
+            width = tuner.feature_count(variables["backbone"], support.inputs)
+            start = tuner.start(variables["backbone"], init_head(head_key, width, support.ways))
+            return tuner.descend(start, loss, rows, mask, drawn)
+
+        def adapt(
+            variables: Variables, support: Support, key: Array, unlabeled: Queries | None = None
+        ) -> Tree:
+            grey = is_grey(support) if views > 1 else None
+            if entropy:  # The queries take part, so the work waits for `predict`.
+                return (support, key, unlabeled), grey
+            return fit(variables, support, key, unlabeled=unlabeled), grey
+
+        def predict(variables: Variables, adapted: Tree, queries: Queries, key: Array) -> Array:
+            tuned, grey = adapted
+            if entropy:
+                support, fit_key, unlabeled = tuned
+                inputs = encode(variables, queries.inputs) if views > 1 else queries.inputs
+                pool, _ = tuning.in_own_order(Queries(inputs, queries.mask))
+                tuned = fit(variables, support, fit_key, queries=pool, unlabeled=unlabeled)
+
+            def log_scores(inputs: Array) -> Array:
+                mask = queries.mask if transductive else None
+                features, _ = tuner.embed(tuned.params, tuned.statistics, inputs, mask)
+                scores = classify(tuned.params["head"], features)
+                return propagate_labels(scores, features, queries.mask) if propagate else scores
+
+            if views == 1:
+                return log_scores(queries.inputs)
+            each = chosen_views.of_queries(
+                queries.inputs, grey, key, lambda images: log_scores(encode(variables, images))
+            )
+            return jax.nn.logsumexp(each, axis=0) - jnp.log(views)
+
+        return Learner(
+            initialiser(backbone),
+            keep_images if views > 1 or tune == "whole" else encode,
+            adapt,
+            predict,
+            transductive=bool(propagate or entropy or (transductive and tune != "frozen")),
+            classifier=classifier,
+            needs_unlabeled=bool(blend),
         )
-        return params, statistics
 
-    def predict(variables: Variables, adapted: Tree, queries: Queries, key: Array) -> Array:
-        params, statistics = adapted
-        mask = queries.mask if transductive else None
-        features, _ = embed(params["backbone"], statistics, queries.inputs, mask)
-        return classify(params["head"], features)
-
-    learner = Learner(initialiser(backbone), encode, adapt, predict, classifier=classifier)
-    return learner._replace(transductive=transductive and bool(tuned))
+    return ensemble(backbone, member)
 
 
 def baseline(
@@ -142,15 +172,4 @@ def baseline_pp(
         epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,
-    )
-
-
-def minibatches(key: Array, mask: Array, epochs: int, batch_size: int) -> tuple[Array, Array]:
-    """Row numbers and their mask, each [steps, batch_size]. Padding comes last in every epoch."""
-    draws = jax.random.uniform(key, (len(mask), epochs)).T
-    rows = jnp.argsort(jnp.where(mask, draws, jnp.inf), axis=1)
-    fill = ((0, 0), (0, -len(mask) % batch_size))
-    return (
-        jnp.pad(rows, fill).reshape(-1, batch_size),
-        jnp.pad(mask[rows], fill).reshape(-1, batch_size),
     )

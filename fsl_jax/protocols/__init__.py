@@ -9,11 +9,11 @@ from fsl_jax import runtime
 from fsl_jax.config.checks import check
 from fsl_jax.config.loading import completed
 from fsl_jax.errors import look_up
-from fsl_jax.protocols import episodic
+from fsl_jax.protocols import cdfsl, episodic
 from fsl_jax.protocols.inputs import Inputs
 from fsl_jax.reports.results import Results
 
-PROTOCOLS = {"episodic": episodic.run}
+PROTOCOLS = {"episodic": episodic.run, "cdfsl": cdfsl.run, "cdfsl_unlabeled": cdfsl.run}
 
 StrPath = str | os.PathLike[str]
 

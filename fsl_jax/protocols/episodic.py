@@ -11,12 +11,11 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fsl_jax import files
-from fsl_jax.config import identity
 from fsl_jax.data import episode_lists
-from fsl_jax.protocols import weights, workdir
+from fsl_jax.errors import require
+from fsl_jax.protocols import workdir
 from fsl_jax.protocols.inputs import Inputs
-from fsl_jax.protocols.model import build_model
-from fsl_jax.protocols.source_training import SourceTraining
+from fsl_jax.protocols.recipe import Recipe
 from fsl_jax.protocols.testing import Outcome, Testing
 from fsl_jax.reports import html
 from fsl_jax.reports.diagnosis import diagnose
@@ -26,26 +25,16 @@ from fsl_jax.reports.results import Results
 
 def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> Results:
     # Whatever can be wrong with the input fails here, before the workdir is touched.
-    model = build_model(config)
-    testing = Testing(config, model, inputs)
-    training = SourceTraining(config, model, inputs) if config.train.steps else None
-
-    settings = identity.training_settings(config, trains_learner=bool(model.training_learner))
-    if training and not model.training_learner:
-        settings["the classifier"] = model.learner.classifier
-    # Heads that are only tested get a workdir each, so that they can be compared.
-    named = settings if training else {**settings, "tested": config.learner.name}
-    folder = folder or Path("runs", identity.default_workdir_name(config, named))
-    if training:
-        settings |= training.data_digests
-    if model.pretrained:
-        settings["backbone.weights"] = f"digest {model.pretrained.digest}"
-    record = workdir.make_record(identity.in_use(config), settings)
-
+    require(
+        config.train.separately == "none" and not config.train.unlabeled,
+        "train.separately and train.unlabeled belong to the CD-FSL protocols. Unset them, or use "
+        "an experiment such as protonet_mini.",
+    )
+    recipe = Recipe(config, inputs)
+    testing = Testing(config, recipe.model, inputs)
+    folder, record = folder or recipe.default_workdir, recipe.record()
     with workdir.claim(folder, record):
-        if training and not (folder / weights.FILE_NAME).exists():
-            weights.save_weights(folder, training.run(folder))
-        outcomes = list(testing.run(weights.load_weights(folder) if training else None))
+        outcomes = list(testing.run(recipe.weights(folder)))
         return _publish(config, outcomes, folder, record)
 
 

@@ -16,9 +16,12 @@ class Inputs:
     cache_dir: Path
 
     def load(self, name: str, split: str, channels: int) -> ImageSet:
+        size = self.config.data.image_size
+        return catalog.load(name, split, self.location(name), size, channels, self.cache_dir)
+
+    def location(self, name: str) -> catalog.Location:
         data = self.config.data
         given = data.path if name == data.name else self.config.eval.paths.get(name)
         setting = "data.path" if name == data.name else f"eval.paths.{name}"
         root = Path(str(given)).expanduser() if given else self.data_dir / name
-        location = catalog.Location(root, data.split_fractions, data.split_seed, setting)
-        return catalog.load(name, split, location, data.image_size, channels, self.cache_dir)
+        return catalog.Location(root, data.split_fractions, data.split_seed, setting)

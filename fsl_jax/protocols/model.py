@@ -2,8 +2,8 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
-from pathlib import Path
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -14,6 +14,7 @@ from flax.serialization import from_state_dict, to_state_dict
 from ml_collections import ConfigDict
 
 from fsl_jax.backbones import BACKBONES
+from fsl_jax.backbones.ensemble import Ensemble, join_members, members_of
 from fsl_jax.config.identity import TEST_OPTION, options_section
 from fsl_jax.data.catalog import describe
 from fsl_jax.errors import UserError, require, suggest
@@ -22,7 +23,7 @@ from fsl_jax.learners import LEARNERS
 from fsl_jax.learners.base import Learner, Variables
 from fsl_jax.learners.protonet import protonet
 from fsl_jax.plugins import find_factory, options_of
-from fsl_jax.protocols.weights import Weights, load_weights
+from fsl_jax.protocols.weights import Weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,9 +52,15 @@ class Model:
     def initialise(
         self, init: Callable[[jax.Array, jax.Array], Variables], seed: int, known: Variables
     ) -> Variables:
-        """`known`, and for the rest the pretrained backbone or what `init(key, images)` gives."""
+        """`known`, and for the rest the pretrained backbone or what `init(key, images)` gives.
+
+        Every member of an ensemble starts as a copy of a lone backbone.
+        """
         if self.pretrained:
             known = {"backbone": self.pretrained.variables["backbone"], **known}
+        if "backbone" in known and "members_0" not in known["backbone"].get("params", {}):
+            copies = [known["backbone"]] * len(members_of(self.backbone))
+            known = known | {"backbone": join_members(self.backbone, copies)}
 
         @jax.jit
         def fresh(seed: jax.Array) -> Variables:
@@ -74,24 +81,16 @@ class Model:
         }
 
 
-def build_model(config: ConfigDict) -> Model:
-    """Also copies the pretrained backbone's name and options, if there is one, into `config`."""
-    pretrained, channels = None, describe(config.data.name).channels
-    if config.backbone.weights:
-        pretrained = load_weights(Path(config.backbone.weights).expanduser())
-        # Opening stored weights must not run a file that they name.
-        stored = pretrained.backbone["name"]
-        require(
-            stored in BACKBONES or ":" in config.backbone.name,
-            f"Those weights belong to the backbone {stored}. Set backbone.name to it.",
-        )
-        kept = {} if stored in BACKBONES else {"name": config.backbone.name}
-        config.backbone.update(pretrained.backbone | kept)
-        channels = pretrained.image_shape[2]
+def build_model(config: ConfigDict, pretrained: Weights | None) -> Model:
+    """Also copies the `pretrained` backbone's name and options, if there is one, into `config`."""
+    channels = pretrained.image_shape[2] if pretrained else describe(config.data.name).channels
+    if pretrained:
+        _adopt(config.backbone, pretrained.backbone)
     factory, options = _factory("backbone", config.backbone, BACKBONES)
-    backbone = factory(**options)
-    require(isinstance(backbone, nn.Module), f"{config.backbone.name} must give a Linen module.")
-    size, smallest = config.data.image_size, getattr(backbone, "smallest_image", 1)
+    members = [factory(**options | each) for each in by_member(config, config.backbone.variants)]
+    require(isinstance(members[0], nn.Module), f"{config.backbone.name} must give a Linen module.")
+    backbone = Ensemble(tuple(members)) if len(members) > 1 else members[0]
+    size, smallest = config.data.image_size, getattr(members[0], "smallest_image", 1)
     require(
         size >= smallest,
         f"{config.backbone.name} would leave nothing of {size} pixels. Set data.image_size to "
@@ -103,10 +102,10 @@ def build_model(config: ConfigDict) -> Model:
     require(isinstance(learner, Learner), f"{name} must return an fsl_jax.Learner.")
     objective, training_learner = config.train.objective, None
     require(
-        learner.rehearse or objective != "episodic",
+        learner.rehearse or objective not in ("episodic", "multi_head"),
         f"The learner {name} is not trained on episodes. Set train.objective=supervised.",
     )
-    if config.train.steps and learner.rehearse and objective != "supervised":
+    if config.train.steps and learner.rehearse and objective not in ("supervised", "contrastive"):
         require(
             config.train.ways == config.eval.ways or not learner.fixed_ways,
             f"The head of {name} has one output a class, so train.ways ({config.train.ways}) and "
@@ -123,7 +122,37 @@ def build_model(config: ConfigDict) -> Model:
         not (training_learner and config.train.bsr),
         "train.bsr acts in supervised training. Set train.objective=supervised, or train.bsr=0.",
     )
+    require(
+        not learner.needs_unlabeled
+        or (config.protocol == "cdfsl_unlabeled" and config.eval.unlabeled.per_episode),
+        f"With these options {name} needs unlabelled images. Use --protocol=cdfsl_unlabeled with "
+        "eval.unlabeled.per_episode above 0, or an experiment such as cdfsl_bsr_ensemble.",
+    )
     return Model(backbone, learner, training_learner, (size, size, channels), pretrained)
+
+
+def by_member(config: ConfigDict, variants: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """What each member of the ensemble changes: the variants in turn."""
+    return list(itertools.islice(itertools.cycle(variants or [{}]), config.backbone.members))
+
+
+def _adopt(section: ConfigDict, stored: dict[str, Any]) -> None:
+    """A stored ensemble stays as it is, while a lone backbone may be copied into one."""
+    name = stored["name"]
+    # Opening stored weights must not run a file that they name.
+    require(
+        name in BACKBONES or ":" in section.name,
+        f"Those weights belong to the backbone {name}. Set backbone.name to it.",
+    )
+    if name in BACKBONES:
+        section.name = name
+        section[name].update(options_of(BACKBONES[name]))
+    section.update({key: value for key, value in stored.items() if isinstance(value, dict)})
+    section.variants = tuple(stored.get("variants", ()))
+    if stored.get("members", 1) > 1:
+        section.members = stored["members"]
+    else:
+        section.variants = section.variants[:1]
 
 
 def _factory(

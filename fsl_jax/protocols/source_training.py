@@ -1,5 +1,6 @@
 """Trains a model on a data set's training classes, and selects it on the validation classes."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,52 +10,74 @@ from ml_collections import ConfigDict
 from fsl_jax.augment import Augmentation
 from fsl_jax.config.identity import in_use
 from fsl_jax.data import catalog
-from fsl_jax.data.image_set import ImageSet
+from fsl_jax.data.image_set import ImageSet, gathered
 from fsl_jax.data.sampling import BatchSampler, Draw, Episodes, EpisodeSampler, Shape
 from fsl_jax.evaluation.episodes import Evaluator
 from fsl_jax.learners.base import Variables
 from fsl_jax.parallel import Resources
 from fsl_jax.protocols.inputs import Inputs
-from fsl_jax.protocols.model import Model
-from fsl_jax.protocols.weights import Weights
+from fsl_jax.protocols.model import Model, by_member
+from fsl_jax.protocols.weights import Weights, unlabeled_name
 from fsl_jax.training import mining, objectives
+from fsl_jax.training.contrastive import contrastive
+from fsl_jax.training.multi_head import multi_head, with_classes, without_source_heads
 from fsl_jax.training.optimizers import make_optimizer
 
 _VALIDATION_QUERIES = 15
 
 
-class SourceTraining:
-    """Making one loads the data and checks that the episodes fit it; `run` does the work."""
+def make_objective(config: ConfigDict, model: Model, classes: int) -> objectives.Objective:
+    """The loss that the settings describe, for training data with so many `classes`."""
+    train, learner = config.train, model.training_learner
+    augments = [
+        Augmentation(**{**train.augment, **each}) for each in by_member(config, train.variants)
+    ]
+    shape, smoothing = Shape(train.ways, train.shots, train.queries), train.label_smoothing
+    if train.objective == "contrastive":
+        return contrastive(model.backbone, augments[0])
+    if not learner:
+        classifier = model.learner.classifier
+        return objectives.supervised(
+            model.backbone, classes, train.bsr, augments, smoothing, classifier
+        )
+    if train.objective == "multi_head":
+        objective = multi_head(
+            learner, model.backbone, shape, augments[0], classes, train.head_weights
+        )
+    else:
+        objective = objectives.episodic(learner, shape, augments[0], smoothing)
+    if train.mining == "none":
+        return objective
+    return mining.mined(objective, train.easy_share if train.mining == "curriculum" else 0.0)
 
-    def __init__(self, config: ConfigDict, model: Model, inputs: Inputs) -> None:
-        self._config, self._model = config, model
+
+class SourceTraining:
+    """Making one loads the data and checks that the episodes fit it; `run` does the work.
+
+    `unlabeled` images join the training images, and suit only a contrastive objective.
+    """
+
+    def __init__(
+        self, config: ConfigDict, model: Model, inputs: Inputs, unlabeled: ImageSet | None = None
+    ) -> None:
+        self._config, self._model, self._unlabeled = config, model, unlabeled
         train = config.train
         splits = ("train", "val") if train.validation_episodes else ("train",)
         self._data = {
             split: inputs.load(config.data.name, split, model.image_shape[2]) for split in splits
         }
-        images, augment = self._data["train"], Augmentation(**train.augment)
+        self._images = images = _with_unlabeled(self._data["train"], unlabeled)
+        self._objective = make_objective(config, model, len(images.classes))
         self._sample: Callable[[np.ndarray], Draw]
         if model.training_learner:
             shape = Shape(train.ways, train.shots, train.queries)
-            self._objective = objectives.episodic(
-                model.training_learner, shape, augment, train.label_smoothing
-            )
             keys = "train.ways", "train.shots or train.queries"
             self._sample = EpisodeSampler(images, shape, config.seed, "training", keys)
+            if train.objective == "multi_head":
+                self._sample = with_classes(self._sample, images, train.ways)
             if train.mining != "none":
-                easy_share = train.easy_share if train.mining == "curriculum" else 0.0
-                self._objective = mining.mined(self._objective, easy_share)
                 self._sample = mining.candidate_sampler(self._sample, train.candidates)
         else:
-            self._objective = objectives.supervised(
-                model.backbone,
-                len(images.classes),
-                train.bsr,
-                augment,
-                train.label_smoothing,
-                model.learner.classifier,
-            )
             self._sample = BatchSampler(images, train.batch_size, config.seed)
         self._fixed_episodes = {
             split: self._draw(self._data[split], purpose, count)
@@ -67,21 +90,24 @@ class SourceTraining:
 
     @property
     def data_digests(self) -> dict[str, str]:
+        sets = self._data | ({"unlabelled": self._unlabeled} if self._unlabeled else {})
         return {
             f"the {split} data": f"{len(images.images):,} images with digest {images.digest}"
-            for split, images in self._data.items()
+            for split, images in sets.items()
         }
 
-    def run(self, workdir: Path) -> Weights:
+    def run(self, workdir: Path, start: Weights | None) -> Weights:
+        """Trains on from the backbone of `start`, if there is one."""
         from fsl_jax.training import loop  # Evaluation alone need not wait for Orbax's import.
 
         config, model, train = self._config, self._model, self._config.train
         resources = Resources(**config.resources)
-        variables = model.initialise(self._objective.init, config.seed, {})
+        known = {"backbone": start.variables["backbone"]} if start else {}
+        variables = model.initialise(self._objective.init, config.seed, known)
         job = loop.Job(
             objective=self._objective,
             optimizer=make_optimizer(train.steps, **train.optimizer),
-            images=self._data["train"].images,
+            images=self._images.images,
             sample=self._sample,
             groups=train.episodes_per_step if model.training_learner else 1,
             steps=train.steps,
@@ -93,8 +119,10 @@ class SourceTraining:
             log_every=train.log_every,
         )
         best = loop.train(job, variables, workdir, resources)
-        parts = ("backbone", "head") if model.training_learner else ("backbone",)
-        return self._with_provenance({part: best.variables[part] for part in parts}, int(best.step))
+        kept = {"backbone": best.variables["backbone"]}
+        if model.training_learner:
+            kept["head"] = without_source_heads(best.variables["head"])
+        return self._with_provenance(kept, int(best.step), start)
 
     def _draw(self, images: ImageSet, purpose: str, count: int) -> Episodes:
         """Their shape comes from `train` alone, so that no test setting can affect selection."""
@@ -138,14 +166,14 @@ class SourceTraining:
 
         return probe
 
-    def _with_provenance(self, variables: Variables, step: int) -> Weights:
-        name, pretrained = self._config.data.name, self._model.pretrained
-        seen, departures = (
-            (dict(pretrained.seen), pretrained.departures) if pretrained else ({}, [])
-        )
+    def _with_provenance(self, variables: Variables, step: int, start: Weights | None) -> Weights:
+        name = self._config.data.name
+        seen, departures = (dict(start.seen), start.departures) if start else ({}, [])
+        if self._unlabeled:
+            seen[unlabeled_name(self._unlabeled.name)] = []
         for images in self._data.values():
             seen[name] = sorted({*seen.get(name, ()), *images.classes})
-            departures = [*departures, *catalog.departures(images)]
+            departures = [*departures, *catalog.content_departures(images)]
         backbone = in_use(self._config)["backbone"]
         del backbone["weights"]
         train, episodic = self._config.train, {}
@@ -157,3 +185,10 @@ class SourceTraining:
             }
         shape = list(self._model.image_shape)
         return Weights(variables, backbone, shape, episodic, step, seen, departures)
+
+
+def _with_unlabeled(images: ImageSet, unlabeled: ImageSet | None) -> ImageSet:
+    if not unlabeled:
+        return images
+    pixels = gathered(*((each.images, np.arange(len(each.images))) for each in (images, unlabeled)))
+    return dataclasses.replace(images, images=pixels, classes=images.classes | unlabeled.classes)

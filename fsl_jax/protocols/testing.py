@@ -4,21 +4,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
-from jax import Array
 from ml_collections import ConfigDict
 
 from fsl_jax.data import catalog, episode_lists
 from fsl_jax.data.image_set import ImageSet
 from fsl_jax.data.sampling import Episodes, EpisodeSampler, Shape, fingerprint
-from fsl_jax.errors import UserError, require
+from fsl_jax.errors import require
 from fsl_jax.evaluation import support_search
-from fsl_jax.evaluation.calibration import calibrated
 from fsl_jax.evaluation.episodes import Evaluator, Scores
 from fsl_jax.learners.base import Variables
 from fsl_jax.parallel import Resources
 from fsl_jax.protocols.inputs import Inputs
 from fsl_jax.protocols.model import Model
+from fsl_jax.protocols.subject import Subject
 from fsl_jax.protocols.weights import Weights
 from fsl_jax.reports import statistics
 
@@ -44,19 +42,12 @@ class Testing:
         if config.eval.support != "random":
             for name, lists in self._lists.items():
                 support_search.require_searchable(self._sets[name], lists[0])
-        self._base = self._load_base(inputs) if model.learner.calibrate else None
+        self._subject = Subject(config, model, inputs)
 
-    def run(self, trained: Weights | None) -> Iterator[Outcome]:
+    def run(self, weights: Weights | None) -> Iterator[Outcome]:
         config, learner = self._config, self._model.learner
-        weights = trained or self._model.pretrained
-        known = weights.variables if weights else {}
-        if weights and weights.episodic.get("learner") != config.learner.name:
-            known = {"backbone": known["backbone"]}
-        variables = self._variables(known)
-        # A lone number is a scale on the logits, which changes no prediction.
-        head_size = sum(leaf.size for leaf in jax.tree.leaves(variables["head"]))
-        is_blank = bool(learner.rehearse) and head_size > 1 and "head" not in known
-        untrained = self._variables({}) if config.eval.untrained else None
+        variables = self._subject.variables(weights)
+        untrained = self._subject.variables(None) if config.eval.untrained else None
         for name, images in self._sets.items():
             lists = self._with_chosen_supports(variables, images, self._lists[name])
             evaluate = Evaluator(
@@ -65,20 +56,10 @@ class Testing:
             after = evaluate(variables, f"Testing on {name}")
             before = evaluate(untrained, "Testing before training") if untrained else None
             for number, (episodes, scores) in enumerate(zip(lists, after, strict=True)):
-                row = self._row(images, episodes, scores, weights, is_blank)
+                row = self._row(images, episodes, scores, weights)
                 if before:
                     row["untrained_accuracy"] = float(before[number].accuracy.mean())
                 yield Outcome(row, images, episodes, scores)
-
-    def _load_base(self, inputs: Inputs) -> ImageSet:
-        name = self._config.learner.name
-        try:
-            return inputs.load(self._config.data.name, "train", self._model.image_shape[2])
-        except UserError as error:
-            mend = f" unless learner.{name}.centre=false" * (
-                "centre" in self._config.learner.get(name, {})
-            )
-            raise UserError(f"{name} needs the training images{mend}. {error}") from None
 
     def _draw(self) -> dict[str, list[Episodes]]:
         settings = self._config.eval
@@ -106,18 +87,6 @@ class Testing:
             )
         return lists
 
-    def _variables(self, known: Variables) -> Variables:
-        model = self._model
-
-        def init(key: Array, blank: Array) -> Variables:
-            return model.learner.init(key, blank, self._config.eval.ways)
-
-        variables = model.initialise(init, self._config.seed, known)
-        if not (model.learner.calibrate and self._base):
-            return variables
-        encode = model.prototypes.encode
-        return calibrated(model.learner.calibrate, encode, variables, self._base, self._resources)
-
     def _with_chosen_supports(
         self, variables: Variables, images: ImageSet, lists: list[Episodes]
     ) -> list[Episodes]:
@@ -130,32 +99,17 @@ class Testing:
         )
 
     def _row(
-        self,
-        images: ImageSet,
-        episodes: Episodes,
-        scores: Scores,
-        weights: Weights | None,
-        is_blank: bool,
+        self, images: ImageSet, episodes: Episodes, scores: Scores, weights: Weights | None
     ) -> dict[str, Any]:
-        config, model = self._config, self._model
-        reasons = self._departures(images, episodes, weights)
-        reasons += [f"the head of {config.learner.name} was never trained"] * is_blank
-        episodic = weights.episodic if weights else {}
-        is_listed = config.eval.episode_list and config.eval.support == "random"
+        settings = self._config.eval
+        is_listed = settings.episode_list and settings.support == "random"
         return {
             "dataset": images.name,
             **episodes.shape._asdict(),
             **statistics.summarise(scores.accuracy, scores.loss),
-            "support": "listed" if is_listed else config.eval.support,
-            "dirichlet": config.eval.dirichlet or None,
-            "learner": config.learner.name,
-            "backbone": config.backbone.name,
-            "transductive": model.learner.transductive,
-            "train_shots": episodic.get("shots"),
-            "mining": episodic.get("mining"),
-            "selected_step": weights.step if weights and config.train.steps else 0,
-            "comparable": not reasons,
-            "reason": "; ".join(reasons) or None,
+            "support": "listed" if is_listed else settings.support,
+            "dirichlet": settings.dirichlet or None,
+            **self._subject.description(weights, self._departures(images, episodes, weights)),
             "note": catalog.describe(images.name).note or None,
             "fingerprint": fingerprint(images, episodes.draw),
             "data_digest": images.digest,

@@ -43,6 +43,16 @@ class Weights(NamedTuple):
         return hashlib.sha256(b"".join(leaf.tobytes() for leaf in leaves)).hexdigest()[:16]
 
 
+def unlabeled_name(dataset: str) -> str:
+    """Under which `Weights.seen` records a target's unlabelled images."""
+    return f"unlabelled {dataset}"
+
+
+def model_folder(workdir: Path, key: str) -> Path:
+    """Where one of a run's several models lies. A lone model has an empty key."""
+    return workdir / "models" / key if key else workdir
+
+
 def save_weights(workdir: Path, weights: Weights) -> None:
     facts = weights._asdict()
     variables = serialization.to_state_dict(jax.device_get(facts.pop("variables")))
@@ -56,7 +66,7 @@ def load_weights(workdir: Path) -> Weights:
     require(
         file.is_file(),
         f"There is no {file}. backbone.weights must name the workdir of a run that has finished "
-        "training.",
+        "training or, if it trained several models, a folder under its models/.",
     )
     try:
         content = serialization.msgpack_restore(file.read_bytes())

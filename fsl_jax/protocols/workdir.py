@@ -26,6 +26,11 @@ _OUTPUTS = (
     "results.json",
     "episodes.csv",
     "report.html",
+    "seconds.json",
+    "scores",
+    "submission",
+    "pretraining",
+    "models",
 )
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 

@@ -49,6 +49,8 @@ class Comparison:
 def compare(workdirs: Sequence[str | os.PathLike[str]]) -> Comparison:
     """Compares each run, task by task, with the first one that has the task.
 
+    CD-FSL runs are also compared on the mean of the cells that they all have.
+
     Args:
         workdirs: Each is a workdir or a folder under its `evals/`, optionally after `NAME=`. Runs
             with one name, or that differ only in their seed, are averaged.
@@ -76,7 +78,12 @@ def compare(workdirs: Sequence[str | os.PathLike[str]]) -> Comparison:
         }
         tested = {name: group for name, group in tested.items() if group}
         baseline = next(iter(tested))
-        rows += [_row(task, name, baseline, tested) for name in tested]
+        rows += [_row([task], name, baseline, tested) for name in tested]
+    shared = [task for task in runs[0].rows if all(task in run.rows for run in runs)]
+    cells = [run.rows[task] for run in runs for task in shared]
+    is_cdfsl = all("track" in row for row in cells)
+    if is_cdfsl and len(shared) > 1 and len({row["episodes"] for row in cells}) == 1:
+        rows += [_row(shared, name, next(iter(groups)), groups) for name in groups]
     return Comparison(rows)
 
 
@@ -119,14 +126,20 @@ def _require_same_episodes(task: Task, runs: list[StoredRun]) -> None:
 
 
 def _row(
-    task: Task, name: str, baseline: str, tested: dict[str, list[StoredRun]]
+    tasks: list[Task], name: str, baseline: str, tested: dict[str, list[StoredRun]]
 ) -> dict[str, Any]:
-    runs = tested[name]
-    ours, theirs = (np.stack([run.accuracies[task] for run in tested[n]]) for n in (name, baseline))
+    """Several tasks are averaged episode by episode, and then have no hard tail."""
+
+    def accuracies(run: StoredRun) -> np.ndarray:
+        return np.mean([run.accuracies[task] for task in tasks], axis=0)
+
+    runs, task = tested[name], tasks[0]
+    ours, theirs = (np.stack(list(map(accuracies, tested[n]))) for n in (name, baseline))
     means, tails = ours.mean(1), statistics.hard_accuracy(ours)
     seconds = [run.seconds for run in runs if run.seconds is not None]
+    timed = [sum(map(run.test_seconds.__getitem__, tasks)) for run in runs if run.test_seconds]
     differences = statistics.paired_differences(ours, theirs)
-    return {
+    row = {
         **{key: runs[0].rows[task][key] for key in ("dataset", "ways", "shots", "episodes")},
         "run": name,
         "baseline": baseline,
@@ -139,7 +152,12 @@ def _row(
         "hard_seed_deviation": float(tails.std(ddof=1)) if len(runs) > 1 else None,
         **(dict.fromkeys(differences) if name == baseline else differences),
         "training_seconds": float(np.mean(seconds)) if seconds else None,
+        "test_seconds": float(np.mean(timed)) if timed else None,
     }
+    if len(tasks) > 1:
+        row |= {key: None for key in row if key.startswith("hard_")}
+        row |= {"dataset": f"mean of {len(tasks)} cells", "shots": None}
+    return row
 
 
 def _cells(row: dict[str, Any]) -> dict[str, str]:
@@ -149,19 +167,22 @@ def _cells(row: dict[str, Any]) -> dict[str, str]:
         value, low, high = (100 * row[f"{key}{end}"] for end in ("", "_low", "_high"))
         return f"{value:+z.2f} [{low:+z.2f}, {high:+z.2f}]"
 
-    def spread(key: str) -> str:
+    def percent(key: str) -> str:
         return "" if row[key] is None else f"{100 * row[key]:.2f}"
 
-    seconds = row["training_seconds"]
+    def seconds(key: str) -> str:
+        return "" if row[key] is None else f"{row[key]:.0f}"
+
     return {
-        "Task": f"{row['dataset']} {row['ways']}-way {row['shots']}-shot",
+        "Task": row["dataset"] + f" {row['ways']}-way {row['shots']}-shot" * bool(row["shots"]),
         "Run": row["run"] + " (transductive)" * row["transductive"],
         "Seeds": str(row["seeds"]) if row["seeds"] > 1 else "",
-        "Accuracy (%)": f"{100 * row['accuracy']:.2f} ± {100 * row['ci95']:.2f}",
-        "Seed SD": spread("seed_deviation"),
+        "Accuracy (%)": f"{percent('accuracy')} ± {percent('ci95')}",
+        "Seed SD": percent("seed_deviation"),
         "Difference": difference("difference"),
-        "Hardest 3%": f"{100 * row['hard_accuracy']:.2f}",
-        "Hardest, seed SD": spread("hard_seed_deviation"),
+        "Hardest 3%": percent("hard_accuracy"),
+        "Hardest, seed SD": percent("hard_seed_deviation"),
         "Hardest, difference": difference("hard_difference"),
-        "Training (s)": "" if seconds is None else f"{seconds:.0f}",
+        "Training (s)": seconds("training_seconds"),
+        "Test (s)": seconds("test_seconds"),
     }

@@ -7,13 +7,13 @@ from typing import Any
 import jinja2
 
 from fsl_jax.files import read_log
-from fsl_jax.reports import curves
+from fsl_jax.reports import curves, leaderboard
 from fsl_jax.reports.diagnosis import Diagnosis
 from fsl_jax.reports.results import Results
 
 
 def render(results: Results, record: Mapping[str, Any], diagnoses: Sequence[Diagnosis]) -> str:
-    """The page for `results`, from the content of `config.json` and a diagnosis for each row."""
+    """The page for `results`, from the content of `config.json` and each scored row's diagnosis."""
     source = (resources.files("fsl_jax.reports") / "report.html.jinja").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
     step = results.rows[0]["selected_step"]
@@ -22,6 +22,8 @@ def render(results: Results, record: Mapping[str, Any], diagnoses: Sequence[Diag
         results=results,
         record=record,
         diagnoses=diagnoses,
+        scored=[row for row in results.rows if row["episodes"]],
+        leaderboard=leaderboard,
         training=metrics and curves.training(metrics, step),
         probes=results.forgetting and curves.probes(results.forgetting),
     )

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fsl_jax.files import to_json
-from fsl_jax.reports.tables import comma_separated
+from fsl_jax.reports import leaderboard
+from fsl_jax.reports.tables import aligned, comma_separated
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Results:
         evaluation: The folder under its `evals/` that keeps them when it is evaluated again.
         forgetting: As in `results.json`; empty if training had no probe episodes.
         episode_list: Where the episodes were exported, if they were.
+        summary: As in `results.json`: CD-FSL's mean, and whether it is the benchmark score.
     """
 
     protocol: str
@@ -31,6 +33,7 @@ class Results:
     evaluation: Path
     forgetting: list[dict[str, Any]]
     episode_list: Path | None
+    summary: dict[str, Any] | None = None
 
     def table(self) -> list[dict[str, str]]:
         """The rows as text for a reader, by column heading."""
@@ -42,13 +45,23 @@ class Results:
         for row in self.rows:
             if row["note"]:
                 notes.append(f"{row['dataset']} is {row['note']}.")
-            if row["reason"]:
+            cell = f"{row['dataset']} {row['shots']}-shot"
+            if row.get("left_out"):
+                notes.append(f"{cell} leaves out, as too small: {', '.join(row['left_out'])}.")
+            if row.get("unlabeled_overlap"):
+                notes.append(
+                    f"{row['unlabeled_overlap']:,} of the {row['unlabeled']:,} unlabelled images "
+                    f"of {row['dataset']} can also be drawn into its episodes."
+                )
+            if row["accuracy"] is None:
+                notes.append(f"{cell} is missing: {row['reason']}.")
+            elif row["reason"]:
                 has_all = all(
                     o["reason"] == row["reason"]
                     for o in self.rows
-                    if o["dataset"] == row["dataset"]
+                    if o["dataset"] == row["dataset"] and o["accuracy"] is not None
                 )
-                subject = row["dataset"] if has_all else f"{row['dataset']} {row['shots']}-shot"
+                subject = row["dataset"] if has_all else cell
                 notes.append(
                     f"{subject} is not comparable with published figures: {row['reason']}."
                 )
@@ -68,17 +81,24 @@ class Results:
             for i, (a, b) in enumerate(np.stack([scores["accuracy"], scores["loss"]], 1).tolist())
         ]
         content = {"format": 1, "protocol": self.protocol, "results": self.rows}
+        if self.summary:
+            content["summary"] = self.summary
         if self.forgetting:
             content["forgetting"] = self.forgetting
         return {"results.json": to_json(content), "episodes.csv": comma_separated(lines)}
 
     def __repr__(self) -> str:
-        table = self.table()
-        lines = [list(table[0]), *(list(row.values()) for row in table)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        text = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+        text = [aligned(self.table())]
+        if self.summary:
+            text += [
+                "",
+                aligned(leaderboard.table(self.summary)),
+                "",
+                leaderboard.verdict(self.summary),
+            ]
         places = ["Model: {learner} on {backbone}".format_map(self.rows[0])]
         places += [f"Episode list: {self.episode_list}"] if self.episode_list else []
+        places += [f"Submission: {self.workdir / 'submission'}"] if self.summary else []
         places.append(f"Kept in: {self.evaluation}")
         places.append(f"Report: {self.workdir / 'report.html'}")
         return "\n".join([*text, "", *self.notes(), *places])
@@ -89,9 +109,8 @@ def _cells(row: dict[str, Any]) -> dict[str, str]:
         "Data set": row["dataset"],
         "Task": f"{row['ways']}-way {row['shots']}-shot",
         "Episodes": f"{row['episodes']:,}",
-        "Accuracy (%)": f"{100 * row['accuracy']:.2f}"
-        + f" ± {100 * row['ci95']:.2f}" * (row["episodes"] > 1),
-        "Hardest 3%": f"{100 * row['hard_accuracy']:.2f}",
+        "Accuracy (%)": leaderboard.percent(row),
+        "Hardest 3%": f"{100 * row['hard_accuracy']:.2f}" if row["episodes"] else "",
     }
     if row["train_shots"]:
         cells["Trained at"] = f"{row['train_shots']}-shot"

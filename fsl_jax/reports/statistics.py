@@ -5,6 +5,11 @@ import numpy as np
 _HARD_SHARE = 0.03  # The hardest 30 of 1,000 episodes (Basu et al., 2021).
 _RESAMPLES, _VALUES_AT_ONCE = 2000, 2**21
 
+NO_EPISODES = {"episodes": 0, "hard_count": 0} | dict.fromkeys(
+    ("accuracy", "ci95", "hard_accuracy", "loss", "high_loss_accuracy")
+)
+"""The fields of `summarise` for a cell that cannot be filled."""
+
 
 def hard_count(episodes: int) -> int:
     return max(1, round(_HARD_SHARE * episodes))

@@ -24,6 +24,7 @@ class StoredRun(NamedTuple):
         rows: Those of `results.json`, by data set and shot count.
         accuracies: For each row, those of its episodes.
         seconds: What training took, if that is recorded.
+        test_seconds: For each row, what its episodes took, where that is recorded.
     """
 
     folder: Path
@@ -32,6 +33,7 @@ class StoredRun(NamedTuple):
     rows: dict[tuple[str, int], dict[str, Any]]
     accuracies: dict[tuple[str, int], np.ndarray]
     seconds: float | None
+    test_seconds: dict[tuple[str, int], float]
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -44,7 +46,9 @@ def read_run(folder: Path) -> StoredRun:
     try:
         content = json.loads(file.read_bytes())
         require(content["format"] == 1, f"{file} was written by a newer fsl_jax. Upgrade.")
-        rows = {(row["dataset"], row["shots"]): row for row in content["results"]}
+        rows = {
+            (row["dataset"], row["shots"]): row for row in content["results"] if row["episodes"]
+        }
         expected = {key: (row["episodes"], row["accuracy"]) for key, row in rows.items()}
         file = folder / "config.json"
         record = json.loads(file.read_bytes())
@@ -53,6 +57,9 @@ def read_run(folder: Path) -> StoredRun:
         seed, recipe = config["seed"], record["training"] | tested
         file = folder / "episodes.csv"
         accuracies = _episode_accuracies(file)
+        file = folder / "seconds.json"
+        timed = json.loads(file.read_bytes()) if file.exists() else []
+        test_seconds = {(row["dataset"], row["shots"]): row["seconds"] for row in timed}
     except (ValueError, KeyError, TypeError, csv.Error) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise UserError(
@@ -65,10 +72,10 @@ def read_run(folder: Path) -> StoredRun:
             f"{file} does not agree with results.json on {key[0]} {key[1]}-shot. {_MEND}",
         )
     workdir = folder.parents[1] if folder.parent.name == "evals" else folder
-    log = read_log(workdir / "metrics.jsonl")
-    return StoredRun(
-        folder, seed, recipe, rows, accuracies, log[-1].get("seconds") if log else None
-    )
+    stages = ("", "pretraining/", "models/*/", "models/*/pretraining/")
+    logs = [read_log(file) for stage in stages for file in workdir.glob(f"{stage}metrics.jsonl")]
+    seconds = sum(log[-1].get("seconds", 0) for log in logs if log) or None
+    return StoredRun(folder, seed, recipe, rows, accuracies, seconds, test_seconds)
 
 
 def _episode_accuracies(file: Path) -> dict[tuple[str, int], np.ndarray]:

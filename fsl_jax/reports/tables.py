@@ -1,4 +1,4 @@
-"""Tables as Markdown, CSV and LaTeX, in which a user's text stays text."""
+"""Tables as plain text, Markdown, CSV and LaTeX, in which a user's text stays text."""
 
 import csv
 import io
@@ -16,13 +16,22 @@ _LATEX = str.maketrans(
 _MARKUP = re.compile(r"[\\`*<>|&~$]|\](?=\()|(?<![^\W_])_|_(?![^\W_])")
 
 
+def aligned(rows: Sequence[Mapping[str, str]]) -> str:
+    """For a terminal."""
+    lines = _lines(rows)
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
 def markdown(rows: Sequence[Mapping[str, str]]) -> str:
-    lines = [
-        [_MARKUP.sub(r"\\\g<0>", " ".join(cell.split())) for cell in line] for line in _lines(rows)
-    ]
+    lines = [list(map(markdown_text, line)) for line in _lines(rows)]
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "".join(f"| {' | '.join(map(str.ljust, line, widths))} |\n" for line in lines)
+
+
+def markdown_text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
 
 
 def latex(rows: Sequence[Mapping[str, str]]) -> str:

@@ -12,12 +12,13 @@ import optax
 
 from fsl_jax import parallel
 from fsl_jax.data.feeders import Batch, make_feeder
+from fsl_jax.data.image_set import Pixels
 from fsl_jax.data.sampling import Draw
 from fsl_jax.errors import UserError
 from fsl_jax.learners.base import Variables
 from fsl_jax.progress import progress_bar
 from fsl_jax.training.checkpoints import open_checkpoints
-from fsl_jax.training.metrics import MetricsLog, StepLog
+from fsl_jax.training.metrics import MetricsLog, step_log
 from fsl_jax.training.objectives import Metrics, Objective
 from fsl_jax.training.step import TrainState, initial_state, make_step
 
@@ -41,7 +42,7 @@ class Job:
 
     objective: Objective
     optimizer: optax.GradientTransformation
-    images: np.ndarray
+    images: Pixels
     sample: Callable[[np.ndarray], Draw]
     groups: int
     steps: int
@@ -86,7 +87,7 @@ def train(
         start = initial_state(variables, job.optimizer), _selection(variables, 0, -1)
         done, (resumed, best) = checkpoints.restore(jax.device_put(start, plan.replicated))
         log, saved, shown = MetricsLog(workdir / "metrics.jsonl", done), done, {}
-        probes = StepLog(workdir / "probes.jsonl", done) if job.probe else None
+        probes = step_log(workdir / "probes.jsonl", done) if job.probe else None
         with progress_bar("Training", job.steps, "step", done, keep=True) as bar:
             for step, state, metrics in parallel.one_ahead(run_from(resumed, done)):
                 values = {name: float(value) for name, value in jax.device_get(metrics).items()}

@@ -66,11 +66,11 @@ def make_step(
         params, statistics = split_variables(state.variables)
         key = jax.random.fold_in(purpose_key(seed, "training"), number)
         shared = statistics, key, number / steps
-        (value, (statistics, metrics)), gradient = parallel.mean_gradient(
+        (value, (changed, metrics)), gradient = parallel.mean_gradient(
             plan, group_loss, params, shared, (batch, jnp.arange(plan.slots))
         )
         updates, optimizer_state = optimizer.update(gradient, state.optimizer, params)
-        variables = join_variables(optax.apply_updates(params, updates), statistics)
+        variables = join_variables(optax.apply_updates(params, updates), statistics | changed)
         metrics = {"loss": value, **metrics, "gradient_norm": optax.tree.norm(gradient)}
         return TrainState(variables, optimizer_state), metrics
 
