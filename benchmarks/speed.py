@@ -4,48 +4,22 @@ Each timing is a process of its own. Ours and the peer's alternate, and the fast
 """
 
 import argparse
+import functools
 import itertools
 import json
 import os
 import platform
-import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
 from benchmarks.cases import HEAD_CASES, STEP_CASES, TUNING_CASES
 from benchmarks.our_heads import write_episodes
+from benchmarks.processes import ALLOCATORS, call, print_row
+from benchmarks.speed_mnist import compare_active, compare_online
 from fsl_jax.data.splits import official_classes
-
-# fsl_jax tells glibc to keep freed memory, so PyTorch gets that too, and huge pages besides.
-ALLOCATORS = {
-    "tuned malloc": {
-        "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184:"
-        "glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1"
-    },
-    "default malloc": {},
-}
-
-
-def call(
-    python: str, *arguments: object, environment: dict[str, str] | None = None
-) -> tuple[float, str]:
-    """The seconds that a Python process takes, and its output."""
-    start = time.perf_counter()
-    command = [python, *map(str, arguments)]
-    done = subprocess.run(
-        command, env=os.environ | (environment or {}), capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
-    return time.perf_counter() - start, done.stdout
-
-
-def print_row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def compare_steps(peer: str, cases: list[str], rounds: int) -> None:
@@ -62,7 +36,7 @@ def compare_steps(peer: str, cases: list[str], rounds: int) -> None:
     for case in cases:
 
         def time_peer(allocator: str, *setting: str, case: str = case) -> dict[str, float]:
-            _, output = call(
+            _, output, _ = call(
                 peer,
                 "-m",
                 "benchmarks.peer_steps",
@@ -199,12 +173,12 @@ def compare_commands(peer: str, data_dir: Path, episodes: int, rounds: int) -> N
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", required=True, help="the Python of the peers' environment")
-    parser.add_argument("--data_dir", type=Path, default="data", help="holds cifar_fs/")
+    parser.add_argument("--data_dir", type=Path, default="data", help="holds cifar_fs/ and mnist/")
     parser.add_argument("--only", default="", help="the rows whose name contains this")
     parser.add_argument("--episodes", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()
-    _, torch = call(flags.peer, "-c", "import torch; print(torch.__version__, end='')")
+    _, torch, _ = call(flags.peer, "-c", "import torch; print(torch.__version__, end='')")
     machine = f"{os.cpu_count()} {platform.machine()} cores"
     print(f"{machine}, JAX {metadata.version('jax')}, PyTorch {torch}\n")
     for table, compare in (
@@ -215,14 +189,21 @@ def main() -> None:
         if cases := [case for case in table if flags.only in case]:
             compare(flags.peer, cases, flags.rounds)
             print()
-    if flags.only not in "test episodes, whole command":
-        return
-    if (flags.data_dir / "cifar_fs").is_dir():
-        compare_commands(flags.peer, flags.data_dir.absolute(), flags.episodes, flags.rounds)
-    else:
-        print(
-            f"The whole command was not timed: there is no {flags.data_dir}/cifar_fs. Set DATA_DIR."
-        )
+    peer, data_dir, rounds = flags.peer, flags.data_dir.absolute(), flags.rounds
+    for name, dataset, compare_on_data in (
+        (
+            "test episodes, whole command",
+            "cifar_fs",
+            functools.partial(compare_commands, episodes=flags.episodes),
+        ),
+        ("Online learning", "mnist", compare_online),
+        ("Active learning", "mnist", compare_active),
+    ):
+        if flags.only in name and (data_dir / dataset).is_dir():
+            compare_on_data(peer, data_dir, rounds=rounds)
+            print()
+        elif flags.only in name:
+            print(f"Not timed: {name}. There is no {data_dir / dataset}; set DATA_DIR.")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,11 @@ _HOMES = {
     "solve_positive": "learners.solving",
     "Backbone": "backbones.layers",
     "ConvNorm": "backbones.layers",
+    "Strategy": "sequential.selection",
+    "OnlineLearner": "sequential.online",
+    "select": "sequential.catalog",
+    "online_learner": "sequential.catalog",
+    "gradient_features": "sequential.features",
 }
 __all__ = list(_HOMES)
 

@@ -21,7 +21,7 @@ def atomically(path: Path) -> Iterator[Path]:
     _remove(scratch)
     try:
         yield scratch
-        for file in scratch.iterdir() if scratch.is_dir() else [scratch]:
+        for file in filter(Path.is_file, [scratch, *scratch.rglob("*")]):
             with file.open("r+b") as stream:
                 os.fsync(stream.fileno())
         scratch.replace(path)

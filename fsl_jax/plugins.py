@@ -30,6 +30,11 @@ def options_of(factory: Callable[..., Any]) -> dict[str, Any]:
     }
 
 
+def option_sections(factories: Mapping[str, Callable[..., Any]]) -> dict[str, Any]:
+    """A section for each shipped factory, so that changing `name` leaves no option dangling."""
+    return {"options": {}, **{name: options_of(factory) for name, factory in factories.items()}}
+
+
 def load_function(file: Path, name: str) -> Callable[..., Any]:
     """Runs a Python file that the user has named, and returns one of its functions or classes."""
     spec = importlib.util.spec_from_file_location(f"_fsl_jax_file_{file.stem}", file)

@@ -37,7 +37,9 @@ def shrunken(name):
     return config
 
 
-@pytest.mark.parametrize("name", [n for n in shipped_experiments() if not n.startswith("cdfsl")])
+@pytest.mark.parametrize(
+    "name", [n for n in shipped_experiments() if "cdfsl" not in n and "mnist" not in n]
+)
 def test_it_runs(name, data_dir, tmp_path):
     assert f"--config=experiments/{name}.py" in shipped_experiments()[name].read_text()
     config = shrunken(name)

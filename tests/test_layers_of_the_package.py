@@ -16,7 +16,8 @@ MAY_IMPORT = {
     "learners": {"backbones"},
     "evaluation": {"data", "learners"},
     "training": {"backbones", "data", "learners", "evaluation"},
-    "config": {"backbones", "data", "learners", "evaluation", "training", "plugins"},
+    "sequential": {"learners"},
+    "config": {"sequential", "backbones", "data", "learners", "evaluation", "training", "plugins"},
     "protocols": {
         "backbones",
         "data",
@@ -27,6 +28,7 @@ MAY_IMPORT = {
         "plugins",
         "reports",
         "runtime",
+        "sequential",
     },
     "cli": {"config", "protocols"},
 }

@@ -8,9 +8,12 @@ from ml_collections import ConfigDict
 
 from fsl_jax.config.defaults import flatten, is_open
 from fsl_jax.config.identity import options_section
+from fsl_jax.config.sequential import PROTOCOLS as SEQUENTIAL
+from fsl_jax.config.sequential import is_sequential
 from fsl_jax.data.catalog import describe
 from fsl_jax.data.sampling import MAX_EPISODES
 from fsl_jax.errors import look_up, require
+from fsl_jax.sequential.judging import JUDGES
 from fsl_jax.training.mining import MINING
 from fsl_jax.training.optimizers import OPTIMIZERS, SCHEDULES
 
@@ -21,6 +24,7 @@ _CHOICES = {
     "eval.support": ("random", "hard", "easy"),
     "train.optimizer.name": OPTIMIZERS,
     "train.optimizer.schedule": SCHEDULES,
+    "data.features": ("gradients", "pca50", "pixels"),
     "resources.feeder": ("auto", "device", "stream"),
 }
 _LARGEST = 2**31 - 1
@@ -79,11 +83,53 @@ _RANGES = {
     "eval.search.radius": (0.01, 10_000),
     "eval.forgetting.group": (1, 10_000),
     "eval.forgetting.thresholds": (0.001, 1),
+    "eval.runs": (1, 1000),
+    "eval.initial": (1, _LARGEST),
+    "eval.budget": (1, _LARGEST),
+    "eval.budgets": (1, _LARGEST),
+    "eval.errors": (0, 1),
+    "eval.initial_per_class": (1, _LARGEST),
+    "eval.samples": (1, _LARGEST),
+    "strategy.bald.draws": (2, 1000),
+    "strategy.badge.candidates": (1, 100_000),
+    "strategy.diverse_margin.candidates": (1, 10_000),
+    "strategy.diverse_margin.early_candidates": (1, 10_000),
+    "strategy.typiclust.clusters": (1, 5000),
+    "strategy.judges.probes": (1, _LARGEST),
+    "strategy.judges.candidates": (1, 5000),
+    "strategy.judges.early_candidates": (1, 5000),
+    "strategy.judges.focus": (0, 1),
     "resources.budget_mb": (1, _LARGEST),
 }
 
 
 def check(config: ConfigDict) -> None:
+    suitable = {
+        "active": "active_mnist",
+        "online": "online_mnist",
+        "cdfsl": "cdfsl_finetune",
+        "cdfsl_unlabeled": "cdfsl_data_blending",
+    }
+    require(
+        is_sequential(config) == (config.protocol in SEQUENTIAL),
+        f"The settings of {config.name} cannot serve the protocol {config.protocol}. Start from an "
+        f"experiment such as {suitable.get(config.protocol, 'protonet_mini')}.",
+    )
+    (_check_sequential if is_sequential(config) else _check_few_shot)(config)
+
+
+def _check_sequential(config: ConfigDict) -> None:
+    for key, value in flatten(config).items():
+        if key not in ("eval.judges", "eval.initial_sets", "eval.stream", "eval.lists"):
+            _check_value(key, value)
+    require(config.eval.judges, f"eval.judges must name some of {', '.join(JUDGES)}.")
+    for judge in config.eval.judges:
+        look_up("judge", str(judge), dict.fromkeys(JUDGES))
+    for key in ("eval.budgets", "model.graph_until"):
+        require(all(type(n) is int for n in config[key]), f"{key} must be whole numbers.")
+
+
+def _check_few_shot(config: ConfigDict) -> None:
     settings = flatten(config)
     varied = {
         "backbone.variants": f"backbone.{options_section(config.backbone.name)}",

@@ -1,7 +1,7 @@
-"""Every setting and its default. `docs/configuration.md` explains each."""
+"""Every few-shot setting and its default. `docs/configuration.md` explains each."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -11,10 +11,10 @@ from fsl_jax.backbones import BACKBONES
 from fsl_jax.evaluation.support_search import Search
 from fsl_jax.learners import LEARNERS
 from fsl_jax.parallel import Resources
-from fsl_jax.plugins import options_of
+from fsl_jax.plugins import option_sections
 
 # Sections whose keys are the user's to choose.
-OPEN_SECTIONS = ("backbone.options", "learner.options", "eval.paths")
+OPEN_SECTIONS = ("backbone.options", "learner.options", "strategy.options", "eval.paths")
 _OPTIMIZER = {
     "name": "adam",
     "learning_rate": 1e-3,
@@ -47,9 +47,9 @@ def default_config() -> ConfigDict:
                 "weights": "",
                 "members": 1,
                 "variants": (),
-                **_option_sections(BACKBONES),
+                **option_sections(BACKBONES),
             },
-            "learner": {"name": "protonet", **_option_sections(LEARNERS)},
+            "learner": {"name": "protonet", **option_sections(LEARNERS)},
             "train": {
                 "steps": 10_000,
                 "objective": "auto",
@@ -118,8 +118,3 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def is_open(key: str) -> bool:
     return key.rpartition(".")[0] in OPEN_SECTIONS
-
-
-def _option_sections(factories: Mapping[str, Callable[..., Any]]) -> dict[str, Any]:
-    """A section for each shipped factory, so that changing `name` leaves no option dangling."""
-    return {"options": {}, **{name: options_of(factory) for name, factory in factories.items()}}

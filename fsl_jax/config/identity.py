@@ -7,6 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fsl_jax.config.defaults import default_config, flatten
+from fsl_jax.config.sequential import sequential_config
 
 TEST_OPTION = "test_"  # A learner's options with this prefix play no part in training.
 
@@ -19,9 +20,9 @@ def options_section(name: str) -> str:
 
 
 def in_use(config: ConfigDict) -> dict[str, Any]:
-    """The settings as JSON values, without the options of learners and backbones not chosen."""
+    """The settings as JSON values, without the options of the factories not chosen."""
     settings = config.to_dict()
-    for kind in ("backbone", "learner"):
+    for kind in settings.keys() & {"backbone", "learner", "strategy"}:
         chosen = options_section(settings[kind]["name"])
         settings[kind] = {
             key: value
@@ -48,7 +49,10 @@ def training_settings(config: ConfigDict, trains_learner: bool) -> dict[str, Any
 
 def default_settings() -> dict[str, Any]:
     """As JSON values, by dotted key."""
-    return flatten(json.loads(default_config().to_json()))
+    sequential, few_shot = (
+        json.loads(c.to_json()) for c in (sequential_config(), default_config())
+    )
+    return flatten(sequential) | flatten(few_shot)
 
 
 def default_workdir_name(config: ConfigDict, training: dict[str, Any]) -> str:

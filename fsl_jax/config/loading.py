@@ -10,6 +10,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fsl_jax.config.defaults import OPEN_SECTIONS, default_config, flatten, is_open
+from fsl_jax.config.sequential import is_sequential, sequential_config
 from fsl_jax.errors import UserError, look_up, require, suggest
 from fsl_jax.plugins import call_explained, load_function
 
@@ -59,12 +60,13 @@ def load_config(name_or_path: str | os.PathLike[str]) -> ConfigDict:
 
 def completed(given: ConfigDict) -> ConfigDict:
     """A locked copy with defaults for what is missing. Refuses unknown keys and wrong types."""
-    config = default_config()
+    config = sequential_config() if is_sequential(given) else default_config()
     for key, value in flatten(given.to_dict()).items():
         _assign(config, key, value)
     config.lock()
     for section in OPEN_SECTIONS:
-        config[section].unlock()
+        if _has(config, section):
+            config[section].unlock()
     return config
 
 
@@ -75,7 +77,7 @@ def override(config: ConfigDict, key: str, text: str) -> None:
 
 def _assign(config: ConfigDict, key: str, value: Any) -> None:
     section, _, name = key.rpartition(".")
-    if is_open(key):
+    if is_open(key) and _has(config, section):
         with config[section].ignore_type():
             config[section][name] = value
         return
@@ -89,10 +91,15 @@ def _assign(config: ConfigDict, key: str, value: Any) -> None:
     elif type(current) is int and isinstance(value, float) and value.is_integer():
         value = int(value)
     require(
-        type(value) is type(current),
+        type(value) is type(current) or current is None,
         f"{key} must be {_KINDS.get(type(current), 'text')}, not {value!r}.",
     )
     (config[section] if section else config)[name] = value
+
+
+def _has(config: ConfigDict, section: str) -> bool:
+    kind, name = section.split(".")
+    return name in config.get(kind, {})
 
 
 def _parse(text: str, current: Any) -> Any:

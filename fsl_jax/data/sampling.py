@@ -152,6 +152,11 @@ class BatchSampler:
         return Draw(indices, self.images.labels[indices])
 
 
+def shuffled(count: int, seed: int, purpose: str) -> np.ndarray:
+    """The numbers below `count`, in random order."""
+    return _spread(_root(seed, purpose), count)[0].argsort(kind="stable")
+
+
 def draw_rows(pool: int, size: int, count: int, seed: int, purpose: str) -> np.ndarray:
     """[count, size]: for each of the first episodes, different numbers below `pool`."""
     return _choose(_spread(_root(seed, purpose), count)[0], np.array(pool), size)
@@ -174,7 +179,7 @@ def fingerprint(images: ImageSet, episodes: Draw) -> str:
 
 @functools.lru_cache(maxsize=2)
 def _epoch_order(seed: int, epoch: int, count: int) -> np.ndarray:
-    return _spread(_root(seed, f"epoch {epoch}"), count)[0].argsort(kind="stable")
+    return shuffled(count, seed, f"epoch {epoch}")
 
 
 def _choose(streams: np.ndarray, totals: np.ndarray, count: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Protocols turn settings into results. They alone own the labels, and read a ConfigDict."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from ml_collections import ConfigDict
@@ -11,9 +12,17 @@ from fsl_jax.config.loading import completed
 from fsl_jax.errors import look_up
 from fsl_jax.protocols import cdfsl, episodic
 from fsl_jax.protocols.inputs import Inputs
+from fsl_jax.protocols.sequential import active, online
 from fsl_jax.reports.results import Results
+from fsl_jax.reports.sequential import SequentialResults
 
-PROTOCOLS = {"episodic": episodic.run, "cdfsl": cdfsl.run, "cdfsl_unlabeled": cdfsl.run}
+PROTOCOLS: dict[str, Callable[[ConfigDict, Inputs, Path | None], Results | SequentialResults]] = {
+    "episodic": episodic.run,
+    "cdfsl": cdfsl.run,
+    "cdfsl_unlabeled": cdfsl.run,
+    "active": active.run,
+    "online": online.run,
+}
 
 StrPath = str | os.PathLike[str]
 
@@ -24,7 +33,7 @@ def run(
     *,
     data_dir: StrPath = "data",
     cache_dir: StrPath | None = None,
-) -> Results:
+) -> Results | SequentialResults:
     """Trains or resumes, evaluates, and writes the result files.
 
     Args:

@@ -1,9 +1,8 @@
 """Builds the backbone and the learner that a config names."""
 
 import dataclasses
-import inspect
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import flax.linen as nn
@@ -15,14 +14,15 @@ from ml_collections import ConfigDict
 
 from fsl_jax.backbones import BACKBONES
 from fsl_jax.backbones.ensemble import Ensemble, join_members, members_of
-from fsl_jax.config.identity import TEST_OPTION, options_section
+from fsl_jax.config.identity import TEST_OPTION
 from fsl_jax.data.catalog import describe
-from fsl_jax.errors import UserError, require, suggest
+from fsl_jax.errors import require
 from fsl_jax.keys import purpose_key
 from fsl_jax.learners import LEARNERS
 from fsl_jax.learners.base import Learner, Variables
 from fsl_jax.learners.protonet import protonet
-from fsl_jax.plugins import find_factory, options_of
+from fsl_jax.plugins import options_of
+from fsl_jax.protocols.factories import configured
 from fsl_jax.protocols.weights import Weights
 
 
@@ -86,7 +86,7 @@ def build_model(config: ConfigDict, pretrained: Weights | None) -> Model:
     channels = pretrained.image_shape[2] if pretrained else describe(config.data.name).channels
     if pretrained:
         _adopt(config.backbone, pretrained.backbone)
-    factory, options = _factory("backbone", config.backbone, BACKBONES)
+    factory, options = configured("backbone", config.backbone, BACKBONES)
     members = [factory(**options | each) for each in by_member(config, config.backbone.variants)]
     require(isinstance(members[0], nn.Module), f"{config.backbone.name} must give a Linen module.")
     backbone = Ensemble(tuple(members)) if len(members) > 1 else members[0]
@@ -97,7 +97,7 @@ def build_model(config: ConfigDict, pretrained: Weights | None) -> Model:
         f"{smallest} or more.",
     )
 
-    factory, options = _factory("learner", config.learner, LEARNERS)
+    factory, options = configured("learner", config.learner, LEARNERS, positional=1)
     learner, name = factory(backbone, **options), config.learner.name
     require(isinstance(learner, Learner), f"{name} must return an fsl_jax.Learner.")
     objective, training_learner = config.train.objective, None
@@ -153,25 +153,6 @@ def _adopt(section: ConfigDict, stored: dict[str, Any]) -> None:
         section.members = stored["members"]
     else:
         section.variants = section.variants[:1]
-
-
-def _factory(
-    kind: str, section: ConfigDict, shipped: Mapping[str, Callable[..., Any]]
-) -> tuple[Callable[..., Any], dict[str, Any]]:
-    factory = find_factory(kind, section.name, shipped)
-    require(
-        section.name not in shipped or not section.options,
-        f"{kind}.options are for a factory of your own. Set those of {section.name} as "
-        f"{kind}.{section.name}.<option>.",
-    )
-    options = section[options_section(section.name)].to_dict()
-    try:
-        inspect.signature(factory).bind(*["backbone"] * (kind == "learner"), **options)
-    except TypeError as error:
-        known = options_of(factory)
-        advice = "".join(suggest(key, known) for key in options if key not in known)
-        raise UserError(f"{kind}.options do not suit {section.name}: {error}. {advice}") from None
-    return factory, options
 
 
 def _shapes(tree: Any) -> Any:

@@ -31,6 +31,10 @@ _OUTPUTS = (
     "submission",
     "pretraining",
     "models",
+    "lists",
+    "initial_sets",
+    "predictions",
+    "mistakes.csv",
 )
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy", "pillow")
 
@@ -79,9 +83,11 @@ def file_evaluation(workdir: Path, record: Mapping[str, Any], contents: Mapping[
     with files.atomically(next_evaluation(workdir)) as folder:
         folder.mkdir()
         for name, content in contents.items():
+            (folder / name).parent.mkdir(exist_ok=True)
             (folder / name).write_bytes(content.encode())
     for name, content in contents.items():
-        if name in (_RECORD, *_OUTPUTS):
+        if name.partition("/")[0] in (_RECORD, *_OUTPUTS):
+            (workdir / name).parent.mkdir(exist_ok=True)
             files.write(workdir / name, content)
 
 
@@ -104,6 +110,7 @@ def _stored_training(workdir: Path) -> dict[str, Any] | None:
 def _holds_work(workdir: Path) -> bool:
     """A run that failed before its first checkpoint does not bind the workdir to its settings."""
     saved = _numbered(workdir / "checkpoints") + _numbered(workdir / "evals")
+    saved += workdir.glob("lists/run_*.txt")
     return bool(saved) or (workdir / weights.FILE_NAME).exists()
 
 
@@ -123,9 +130,9 @@ def _require_same(workdir: Path, stored: Mapping[str, Any], wanted: Mapping[str,
         )
         if stored.get(key) != wanted.get(key)
     ]
+    reuse = f" To start from its backbone, add --config.backbone.weights={workdir}"
     require(
         not differences,
         f"{workdir} was trained differently:{''.join(differences)}\nUndo the change to resume, or "
-        f"name another --workdir. To start from its backbone, add "
-        f"--config.backbone.weights={workdir}",
+        f"name another --workdir.{reuse * (workdir / weights.FILE_NAME).exists()}",
     )

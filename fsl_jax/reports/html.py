@@ -1,7 +1,6 @@
 """`report.html`: one page that needs no other file."""
 
 from collections.abc import Mapping, Sequence
-from importlib import resources
 from typing import Any
 
 import jinja2
@@ -10,15 +9,15 @@ from fsl_jax.files import read_log
 from fsl_jax.reports import curves, leaderboard
 from fsl_jax.reports.diagnosis import Diagnosis
 from fsl_jax.reports.results import Results
+from fsl_jax.reports.sequential import OnlineResults, SequentialResults
 
 
 def render(results: Results, record: Mapping[str, Any], diagnoses: Sequence[Diagnosis]) -> str:
     """The page for `results`, from the content of `config.json` and each scored row's diagnosis."""
-    source = (resources.files("fsl_jax.reports") / "report.html.jinja").read_text(encoding="utf-8")
-    template = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined)
     step = results.rows[0]["selected_step"]
     metrics = read_log(results.workdir / "metrics.jsonl") if step else []
-    return template.render(
+    return _page(
+        "report",
         results=results,
         record=record,
         diagnoses=diagnoses,
@@ -27,3 +26,20 @@ def render(results: Results, record: Mapping[str, Any], diagnoses: Sequence[Diag
         training=metrics and curves.training(metrics, step),
         probes=results.forgetting and curves.probes(results.forgetting),
     )
+
+
+def render_sequential(results: SequentialResults, record: Mapping[str, Any]) -> str:
+    """The page of an active or online run."""
+    if isinstance(results, OnlineResults):
+        plot = curves.mistakes(results.mistakes, results.summary["curve"])
+    else:
+        plot = curves.errors(results.summary) if results.summary else ""
+    return _page("sequential", results=results, record=record, plot=plot)
+
+
+def _page(name: str, **values: Any) -> str:
+    loader = jinja2.PackageLoader("fsl_jax.reports", "")
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    return environment.get_template(f"{name}.html.jinja").render(values)

@@ -37,6 +37,11 @@ class StoredRun(NamedTuple):
 
 
 def read_run(folder: Path) -> StoredRun:
+    require(
+        not (folder / "lists").is_dir(),
+        f"{folder} is an active or online run, and compare pairs few-shot episodes. Its "
+        "results.json has a row for each run; runs with one seed share their initial sets.",
+    )
     for name in ("results.json", "episodes.csv", "config.json"):
         require(
             (folder / name).is_file(),

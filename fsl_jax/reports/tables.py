@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 _LATEX = str.maketrans(
@@ -53,6 +53,11 @@ def comma_separated(rows: Sequence[Mapping[str, Any]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(inert, line) for line in _lines(rows))
     return text.getvalue()
+
+
+def of_numbers(headings: Sequence[str], lines: Iterable[Iterable[Any]]) -> str:
+    """CSV with headings of our own, and possibly no line."""
+    return "".join(",".join(map(str, line)) + "\n" for line in (headings, *lines))
 
 
 def _lines(rows: Sequence[Mapping[str, Any]]) -> list[list[Any]]:

@@ -1,0 +1,16 @@
+"""Active learning on MNIST, for the least error of the common judges, with free features.
+
+    python launch.py --config=experiments/active_mnist_judges.py --data_dir=DIR
+
+The benchmark's own rule is active_mnist_judges_pca50.
+"""
+
+from ml_collections import ConfigDict
+
+import fsl_jax
+
+
+def get_config() -> ConfigDict:
+    config = fsl_jax.load_config("active_mnist")
+    config.strategy.name = "judges"
+    return config

@@ -1,0 +1,1 @@
+"""The `active` and `online` protocols of the MNIST benchmark of the CVC, Barcelona."""
