@@ -30,8 +30,9 @@ def compare_online(peer: str, data_dir: Path, rounds: int) -> None:
     print_row(*["---"] * 5)
     with tempfile.TemporaryDirectory() as scratch:
         np.savez(file := Path(scratch, "stream.npz"), features=features[rows], labels=labels[rows])
-        commands = dict.fromkeys(("Vowpal Wabbit", "river"), (peer, "-m", "benchmarks.peer_sequential"))
-        commands |= dict.fromkeys(ONLINE_LEARNERS, (sys.executable, "-m", "benchmarks.our_sequential"))
+        theirs = peer, "-m", "benchmarks.peer_sequential"
+        ours = sys.executable, "-m", "benchmarks.our_sequential"
+        commands = {"Vowpal Wabbit": theirs, "river": theirs} | dict.fromkeys(ONLINE_LEARNERS, ours)
         times = [
             {
                 name: json.loads(call(*each, name, file, environment=_TUNED).output)

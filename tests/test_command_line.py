@@ -107,11 +107,13 @@ def test_the_learner_and_backbone_in_the_docs_train_and_evaluate(command, tmp_pa
     assert json.loads((tmp_path / "run/results.json").read_text())["results"][1]["accuracy"] > 0.5
 
 
-def test_every_setting_is_documented():
-    text = "".join(
-        (ROOT / "docs" / page).read_text() for page in ("configuration.md", "methods.md")
-    )
-    names = {key.rpartition(".")[2] for key in flatten(fsl_jax.default_config())}
+@pytest.mark.parametrize(
+    ("experiment", "pages"),
+    [("quickstart", ["configuration", "methods"]), ("active_mnist", ["active-online"])],
+)
+def test_every_setting_is_documented(experiment, pages):
+    text = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in pages)
+    names = {key.rpartition(".")[2] for key in flatten(fsl_jax.load_config(experiment))}
     assert {name for name in names if not re.search(rf"[`.]{name}`", text)} == set()
 
 

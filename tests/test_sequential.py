@@ -21,8 +21,9 @@ import fsl_jax
 from fsl_jax.sequential import coverage, features, graph, judging, online, teaching, uncertainty
 from fsl_jax.sequential.belief import Belief
 from fsl_jax.sequential.catalog import ONLINE_LEARNERS, STRATEGIES
-from fsl_jax.sequential.pool import Kernel, Pool, PoolModel, fitted_scores
+from fsl_jax.sequential.pool import Kernel, Pool, PoolModel
 from fsl_jax.sequential.selection import Oracle, Situation, Strategy, batches, choose
+from fsl_jax.sequential.self_training import fitted_scores, predict_others
 
 KEY = jax.random.key(0)
 DIGITS, LABELS = load_digits(return_X_y=True)
@@ -102,7 +103,7 @@ def test_the_online_kernel_model_equals_a_refit_to_the_samples_of_low_margin():
     state, scores = one_by_one(learner, samples, labels)
     leads = scores[range(700), labels] - np.where(np.eye(10)[labels], -np.inf, scores).max(1)
     kept = (np.arange(700) < 250) | (leads < 0.7)
-    assert 256 < state.count == kept.sum() < 600
+    assert 256 < state.stored == kept.sum() < 600
     points = normalize(np.c_[scaled(DIGITS), np.full(len(DIGITS), 0.5)])
     refit = KernelRidge(0.03, kernel="poly", degree=5, gamma=0.5, coef0=0.5)
     refit.fit(np.r_[points[:699], points[:1]][kept], np.eye(10)[labels[kept]])
@@ -180,8 +181,37 @@ def test_the_incremental_model_equals_a_refit_at_every_stage(pool):
         _ = situation.belief
         situation = situation.told(np.arange(count - 10, count), LABELS[count - 10 : count])
         known = pool.points.take(np.arange(count))
-        refit = fitted_scores(model.kernel(count), known, LABELS[:count], 10, pool.points)
+        (refit,) = fitted_scores(
+            (model.kernel(count),), known, np.eye(10)[LABELS[:count]], pool.points
+        )
         np.testing.assert_allclose(situation.belief.scores, refit, atol=5e-3)
+
+
+@pytest.mark.parametrize("most", [40, 2000])
+def test_the_own_classifier_learns_its_surest_hard_guesses(most, pool):
+    model = PoolModel(graph_weights=(0.1, 0.0), graph_until=(10,), guesses=most)
+    points, coordinates = (np.array(each, float) for each in pool.points)
+
+    def fit(rows, labels, weight, asked=points):
+        matrix = np.exp(-0.15 * cdist(np.r_[points[rows], asked], points[rows], "sqeuclidean"))
+        if weight:
+            matrix += weight * np.exp(
+                -cdist(np.r_[coordinates[rows], coordinates], coordinates[rows], "sqeuclidean")
+            )
+        ridge = KernelRidge(0.01, kernel="precomputed").fit(matrix[: len(rows)], np.eye(10)[labels])
+        return ridge.predict(matrix[len(rows) :])
+
+    plain, with_graph = (fit(np.arange(30), LABELS[:30], weight) for weight in (0, 0.1))
+    guesses, leads = (plain + with_graph).argmax(1), np.diff(np.sort(plain + with_graph))[:, -1] / 2
+    added = sorted(
+        (i for i in range(30, 600) if leads[i] > 0.3), key=lambda i: plain[i, guesses[i]]
+    )[:most]
+    expected = fit(
+        np.r_[:30, added], np.r_[LABELS[:30], guesses[added]], 0, pool.other_points.features
+    )
+    np.testing.assert_allclose(
+        predict_others(pool, model, np.arange(30), LABELS[:30], 10), expected, atol=5e-3
+    )
 
 
 def test_samples_outside_the_pool_affect_nothing(pool):

@@ -20,9 +20,11 @@ class SplitAttention(nn.Module):
 
     @nn.compact
     def __call__(self, maps: Array, batch_mask: Array | None) -> Array:
-        def grouped(inputs: Array, groups: int, outputs: int, *shape: int) -> list[Array]:
+        def grouped(
+            inputs: Array, groups: int, outputs: int, size: int, stride: int = 1
+        ) -> list[Array]:
             parts = jnp.split(inputs, groups, axis=-1)
-            return [nn.relu(ConvNorm(outputs, *shape)(part, batch_mask)) for part in parts]
+            return [nn.relu(ConvNorm(outputs, size, stride)(part, batch_mask)) for part in parts]
 
         radix, groups, share = self.radix, self.groups, self.channels // self.groups
         outputs = grouped(maps, radix * groups, share, 3, self.stride)

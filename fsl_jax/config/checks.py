@@ -83,6 +83,7 @@ _RANGES = {
     "eval.search.radius": (0.01, 10_000),
     "eval.forgetting.group": (1, 10_000),
     "eval.forgetting.thresholds": (0.001, 1),
+    "model.guesses": (0, 10_000),
     "eval.runs": (1, 1000),
     "eval.initial": (1, _LARGEST),
     "eval.budget": (1, _LARGEST),

@@ -70,7 +70,9 @@ def measure_rate(
 
 def _products(equation: JaxprEqn) -> tuple[float, int]:
     """An operation's batch size, and its multiplications."""
-    shapes = [getattr(each.aval, "shape", ()) for each in (*equation.invars, *equation.outvars)]
+    shapes: list[tuple[int, ...]] = [
+        getattr(each.aval, "shape", ()) for each in (*equation.invars, *equation.outvars)
+    ]
     if equation.primitive.name == "dot_general":
         summed = equation.params["dimension_numbers"][0][0]
         return math.inf, math.prod(shapes[2]) * math.prod(shapes[0][axis] for axis in summed)

@@ -1,7 +1,7 @@
 """Scores a learner on fixed episodes."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import chex
@@ -91,10 +91,9 @@ def scoring_task(learner: Learner, episodes: Episodes, unlabeled: np.ndarray | N
     shape, (indices, labels) = episodes
     if unlabeled is not None:
         indices = np.hstack([indices, unlabeled], dtype=np.int32)
-    return Task(scorer(learner, shape), indices, labels)
+    return Task(_shared_scorer(learner, shape), indices, labels)
 
 
-@functools.lru_cache(maxsize=8)  # So that data sets share one trace and one compiled program.
 def scorer(learner: Learner, shape: Shape) -> Function:
     """Gives an episode's loss and predictions. Images beyond its labels are the unlabelled ones."""
 
@@ -112,6 +111,10 @@ def scorer(learner: Learner, shape: Shape) -> Function:
         return losses.cross_entropy(log_probabilities, answers), predictions
 
     return score
+
+
+# So that data sets share one trace and one compiled program.
+_shared_scorer: Callable[..., Function] = functools.lru_cache(maxsize=8)(scorer)
 
 
 def _reordered(episodes: Episodes, order: np.ndarray) -> Episodes:

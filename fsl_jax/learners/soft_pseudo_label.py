@@ -110,7 +110,9 @@ def soft_pseudo_label(
             batches = tuning.minibatches(
                 jax.random.fold_in(teaching_key, epoch), mask, 1, batch_size
             )
-            taught = map_members(lambda *own: train(*own, targets, batches, True), members, states)
+            taught = map_members(
+                lambda member, state: train(member, state, targets, batches, True), members, states
+            )
             return _recorded(taught, recent, epoch), None
 
         collections, keys = (

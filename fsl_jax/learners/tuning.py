@@ -109,7 +109,7 @@ def by_part(
     backbone: optax.GradientTransformation, head: optax.GradientTransformation
 ) -> optax.GradientTransformation:
     parts = {"backbone": backbone, "head": head}
-    return optax.partition(parts, {name: name for name in parts})  # type: ignore[arg-type]
+    return optax.partition(parts, {name: name for name in parts})
 
 
 def minibatches(key: Array, mask: Array, epochs: int, batch_size: int) -> tuple[Array, Array]:

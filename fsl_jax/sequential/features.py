@@ -3,6 +3,8 @@
 Inside, images are [height, width, ..., batch], so that every loop runs along the batch.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -42,7 +44,8 @@ def straightened(images: Array) -> Array:
         return (ink * values).sum((0, 1))
 
     def resampled(lines: Array, places: Array) -> Array:
-        return sum(jnp.maximum(1 - jnp.abs(places - i), 0) * line for i, line in enumerate(lines))
+        shares = (jnp.maximum(1 - jnp.abs(places - i), 0) * line for i, line in enumerate(lines))
+        return functools.reduce(jnp.add, shares)
 
     centre_y, centre_x = mean(y), mean(x)
     down, across = y - centre_y, x - centre_x

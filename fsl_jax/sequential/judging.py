@@ -1,28 +1,12 @@
-"""The classifiers that score a list, each trained on its growing prefixes."""
+"""The common classifiers that score a list, each trained on its growing prefixes."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from fsl_jax.sequential.pool import Pool, PoolModel, fitted_scores
-
 JUDGES = ("own", "1nn", "svm", "logistic")
 _SVM_COST, _SVM_GAMMA, _TESTS_AT_ONCE = 10, 0.02, 2000
-
-
-def own_predictions(
-    pool: Pool,
-    model: PoolModel,
-    rows: np.ndarray,
-    labels: np.ndarray,
-    classes: int,
-    budgets: Sequence[int],
-) -> Iterator[np.ndarray]:
-    """For each budget, the kernel model's answers on the pool's `others`."""
-    for count in budgets:
-        given = model.kernel(count), pool.points.take(rows[:count]), labels[:count], classes
-        yield np.asarray(fitted_scores(*given, pool.other_points).argmax(1))
 
 
 def common_predictions(

@@ -15,14 +15,14 @@ from jax.scipy.linalg import solve_triangular
 
 from fsl_jax.errors import require
 from fsl_jax.learners.geometry import product, unit
-from fsl_jax.sequential.online import OnlineLearner, Scaling
+from fsl_jax.sequential.online import OnlineLearner, Scaling, State
 
 _TILE, _BLOCK = 256, 128
 _LIFT = 0.5  # A constant feature, so that scaling to length 1 keeps the distance from the centre.
 
 
 class KernelState(NamedTuple):
-    """The first `count` rows of each array belong to the stored samples, and the rest are zero.
+    """The first `stored` rows of each array belong to the stored samples, and the rest are zero.
 
     Attributes:
         points: [room, d + 1], of length 1.
@@ -36,7 +36,7 @@ class KernelState(NamedTuple):
     factor: Array
     whitened: Array
     weights: Array
-    count: Array
+    stored: Array
 
 
 def kernel(
@@ -68,7 +68,7 @@ def kernel(
         room = _TILE * _tiles(min(capacity, most) + _BLOCK)
         widths = examples.shape[1] + 1, room, classes, classes
         arrays = (jnp.zeros((room, width)) for width in widths)
-        return KernelState(Scaling.of(examples), *arrays, jnp.zeros((), jnp.int32))
+        return KernelState._make((Scaling.of(examples), *arrays, jnp.zeros((), jnp.int32)))
 
     def similarities(left: Array, right: Array) -> Array:
         return (1 - sharpness * (1 - product(left, right.T))) ** degree
@@ -81,7 +81,7 @@ def kernel(
                 similarities(_rows(state.points, tile), point)[:, 0], _rows(state.weights, tile)
             )
 
-        return lax.fori_loop(0, _tiles(state.count), add, jnp.zeros_like(state.weights[0]))
+        return lax.fori_loop(0, _tiles(state.stored), add, jnp.zeros_like(state.weights[0]))
 
     def is_wanted(state: KernelState, count: Array, scores: Array, label: Array) -> Array:
         lead = scores[label] - scores.at[label].set(-jnp.inf).max()
@@ -94,7 +94,7 @@ def kernel(
 
         def whiten(tile: Array, found: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             links, covariance, scores = found
-            is_used = (tile * _TILE + np.arange(_TILE) < state.count)[:, None]
+            is_used = (tile * _TILE + np.arange(_TILE) < state.stored)[:, None]
             rest = jnp.where(is_used, similarities(_rows(state.points, tile), points), 0)
             rest = lax.fori_loop(
                 0,
@@ -106,7 +106,7 @@ def kernel(
             scores += product(new.T, _rows(state.whitened, tile))
             return _with_rows(links, new, tile * _TILE), covariance - product(new.T, new), scores
 
-        def reveal(known: tuple[Array, Array, Array], i: Array) -> tuple[tuple, tuple]:
+        def reveal(known: State, i: Array) -> tuple[State, State]:
             covariance, scores, count = known
             wanted = is_wanted(state, count, scores[i], labels[i])
             deviation = jnp.sqrt(jnp.maximum(covariance[i, i], 0) + ridge)
@@ -125,15 +125,15 @@ def kernel(
             similarities(points, points),
             jnp.zeros((size, state.weights.shape[1])),
         )
-        links, *posterior = lax.fori_loop(0, _tiles(state.count), whiten, start)
-        _, (answers, *outcome) = lax.scan(reveal, (*posterior, state.count), np.arange(size))
+        links, *posterior = lax.fori_loop(0, _tiles(state.stored), whiten, start)
+        _, (answers, *outcome) = lax.scan(reveal, (*posterior, state.stored), jnp.arange(size))
         return _stored(state, points, links, *outcome), answers
 
     def update(state: KernelState, features: Array, label: Array) -> KernelState:
         def learn(_: Array, state: KernelState) -> KernelState:
             return _solved(learn_block(state, (features[None], jnp.reshape(label, 1)))[0])
 
-        wanted = is_wanted(state, state.count, predict(state, features), label)
+        wanted = is_wanted(state, state.stored, predict(state, features), label)
         # A loop of no or one round works in place, where `lax.cond` would copy the state.
         return lax.fori_loop(0, wanted.astype(int), learn, state)
 
@@ -152,7 +152,7 @@ def _stored(
     state: KernelState, points: Array, links: Array, wanted: Array, columns: Array, errors: Array
 ) -> KernelState:
     """Appends the wanted samples. Their rows of the factor are `links` and `columns`, turned."""
-    order, count = jnp.argsort(~wanted), state.count
+    order, count = jnp.argsort(~wanted), state.stored
 
     def kept(rows: Array) -> Array:
         return jnp.where(wanted[order, None], rows[order], 0)
@@ -167,13 +167,13 @@ def _stored(
         points=_with_rows(state.points, kept(points), count),
         factor=lax.dynamic_update_slice(factor, _row_major(kept(kept(columns).T)), (count, count)),
         whitened=_with_rows(state.whitened, kept(errors), count),
-        count=count + wanted.sum(),
+        stored=count + wanted.sum(),
     )
 
 
 def _solved(state: KernelState) -> KernelState:
     """With the `weights` that go with `whitened`, by back substitution."""
-    used = _tiles(state.count)
+    used = _tiles(state.stored)
 
     def solve(done: Array, weights: Array) -> Array:
         tile = used - 1 - done
@@ -217,4 +217,4 @@ def _row_major(piece: Array) -> Array:
 
 def _diagonal_tile(state: KernelState, tile: Array) -> Array:
     """With ones for the rows not in use, so that it can be inverted."""
-    return _tile(state, tile, tile) + jnp.diag(tile * _TILE + np.arange(_TILE) >= state.count)
+    return _tile(state, tile, tile) + jnp.diag(tile * _TILE + np.arange(_TILE) >= state.stored)

@@ -5,7 +5,6 @@ import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -38,9 +37,12 @@ class Kernel(NamedTuple):
     graph: float
 
     def __call__(self, left: Points, right: Points) -> Array:
-        on_features = jnp.exp(-self.gamma * squared_distances(left.features, right.features))
-        on_graph = jnp.exp(-squared_distances(left.coordinates, right.coordinates))
+        on_features, on_graph = self.terms(left, right)
         return on_features + self.graph * on_graph
+
+    def terms(self, left: Points, right: Points) -> tuple[Array, Array]:
+        on_features = jnp.exp(-self.gamma * squared_distances(left.features, right.features))
+        return on_features, jnp.exp(-squared_distances(left.coordinates, right.coordinates))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,12 +54,16 @@ class PoolModel:
         ridge: Added to the kernel matrix's diagonal.
         graph_weights: Of the graph's kernel, stage by stage.
         graph_until: The most labels in each stage but the last.
+        guesses: Before it answers for new samples, it also learns so many of its own guesses.
+        guess_margin: The least lead of such a guess.
     """
 
     gamma: float = 0.15
-    ridge: float = 1e-3
-    graph_weights: Sequence[float] = (0.1, 0.01, 0.001)
-    graph_until: Sequence[int] = (250, 1000)
+    ridge: float = 0.01
+    graph_weights: Sequence[float] = (0.1, 0.01, 0.0)
+    graph_until: Sequence[int] = (100, 249)
+    guesses: int = 2000
+    guess_margin: float = 0.3
 
     def __post_init__(self) -> None:
         require(
@@ -96,10 +102,10 @@ class Pool:
             and np.isfinite(features).all(),
             f"Features must be finite, [samples, values], for 1 to {MOST_SAMPLES:,} samples.",
         )
-        others = features[:0] if others is None else np.asarray(others, np.float32)
-        own, others = map(jnp.asarray, principal_components(features, _COMPONENTS, others))
+        given = features[:0] if others is None else np.asarray(others, np.float32)
+        own, outside = map(jnp.asarray, principal_components(features, _COMPONENTS, given))
         scaling = Scaling.of(own)
-        self.features, self._others, self._common = scaling(own), scaling(others), common
+        self.features, self._others, self._common = scaling(own), scaling(outside), common
 
     def __len__(self) -> int:
         return len(self.features)
@@ -130,18 +136,3 @@ def squared_distances(left: Array, right: Array) -> Array:
     return jnp.maximum(
         (left**2).sum(1)[:, None] + (right**2).sum(1) - 2 * product(left, right.T), 0
     )
-
-
-@functools.partial(jax.jit, static_argnums=3)
-def fitted_scores(
-    kernel: Kernel, known: Points, labels: Array, classes: int, asked: Points
-) -> Array:
-    """[asked, classes], from a fit from scratch."""
-    matrix = kernel(known, known) + kernel.ridge * jnp.eye(len(labels))
-    factor = jax.scipy.linalg.cho_factor(matrix, lower=True)
-    weights = jax.scipy.linalg.cho_solve(factor, jax.nn.one_hot(labels, classes))
-
-    def score(point: Points) -> Array:
-        return product(kernel(jax.tree.map(lambda x: x[None], point), known)[0], weights)
-
-    return jax.lax.map(score, asked, batch_size=500)

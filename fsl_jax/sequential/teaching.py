@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from fsl_jax.learners.geometry import product
@@ -119,7 +120,7 @@ def teach(
     return rows, pupil
 
 
-def first_pupil(points: Array, rows: Array, key: Array, count: int) -> Pupil:
+def first_pupil(points: Array, rows: np.ndarray, key: Array, count: int) -> Pupil:
     probes = jax.random.choice(key, len(points), (count,), replace=False)
     if not len(rows):
         return Pupil(probes, jnp.zeros(count, int), jnp.full(count, jnp.inf))

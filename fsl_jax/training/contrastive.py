@@ -51,7 +51,7 @@ def contrastive(backbone: nn.Module, augment: Augmentation) -> Objective:
         (whole, last, earlier), _ = embeddings.apply(
             {"params": params["head"]}, *maps, mutable=True
         )
-        positions = jax.random.randint(position_key, len(last), 0, last.shape[1])
+        positions = jax.random.randint(position_key, (len(last),), 0, last.shape[1])
         patch = last[jnp.arange(len(last)), positions]
         terms = [
             info_nce(jnp.split(sources, 2)[view], jnp.split(targets, 2)[1 - view])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -67,7 +68,7 @@ def train(
 ) -> Selection:
     """Trains from `variables`, or from the newest checkpoint in `workdir`."""
     rows, labels = job.sample(np.zeros(1, np.int64))
-    group = Batch(job.images[rows[0]], labels[0])
+    group = Batch(jnp.asarray(job.images[rows[0]]), labels[0])
     step_once, plan = make_step(
         job.objective, job.optimizer, variables, group, job.groups, resources
     )

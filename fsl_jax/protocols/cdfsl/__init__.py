@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from fsl_jax import files
@@ -46,7 +47,8 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> Results:
     print(forecast.describe(models, folder), file=sys.stderr, flush=True)
     for cell in filled:
         cell.decode()
-    record, rows, outcomes = models.record(), {}, {}
+    record, rows = models.record(), {}
+    outcomes: dict[Cell, Outcome] = {}
     subjects = {
         key: Subject(each.config, each.model, inputs) for key, each in models.recipes.items()
     }
@@ -126,7 +128,7 @@ def _publish(
         lines = (episode_lists.to_lines(cell.target.images, cell.episodes) for cell in scored)
         contents[listing.name] = "".join(itertools.chain.from_iterable(lines))
     accuracies = [each.scores.accuracy for each in scored.values()]
-    nothing = {"accuracy": [], "loss": [], "predictions": []}
+    nothing = dict.fromkeys(("accuracy", "loss", "predictions"), np.zeros(0))
     results = Results(
         protocol=config.protocol,
         rows=list(rows.values()),

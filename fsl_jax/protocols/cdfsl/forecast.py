@@ -72,8 +72,9 @@ def _training_work(recipe: Recipe) -> Work:
 
 def _testing_work(recipe: Recipe, cells: list[Cell]) -> Work:
     learner, settings = recipe.model.learner, recipe.config.eval
-    init = functools.partial(lambda ways, *given: learner.init(*given, ways), settings.ways)
-    variables = jax.eval_shape(init, _key(), _images(recipe, 2))
+    variables = jax.eval_shape(
+        lambda key, images: learner.init(key, images, settings.ways), _key(), _images(recipe, 2)
+    )
     most = {cell.target: len(cell.rows) for cell in sorted(cells, key=lambda each: len(each.rows))}
     work = count_work(learner.encode, (variables, _images(recipe, 64)), sum(most.values()) / 64)
     for shape, count in Counter(cell.shape for cell in cells).items():

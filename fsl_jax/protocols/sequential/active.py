@@ -28,6 +28,7 @@ from fsl_jax.sequential import judging, selection
 from fsl_jax.sequential.catalog import STRATEGIES
 from fsl_jax.sequential.pool import Pool, PoolModel
 from fsl_jax.sequential.selection import Oracle, Situation, Strategy
+from fsl_jax.sequential.self_training import predict_others
 
 
 def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> ActiveResults:
@@ -40,8 +41,9 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> ActiveResult
 
     with workdir.claim(folder, record):
         (folder / "lists").mkdir(exist_ok=True)
-        lists = [runs.list(k, folder / f"lists/run_{k}.txt") for k in range(len(runs.starts))]
-        rows, written, judges = [], {}, dict.fromkeys(config.eval.judges)
+        lists = [runs.listed(k, folder / f"lists/run_{k}.txt") for k in range(len(runs.starts))]
+        rows: list[dict[str, Any]] = []
+        written, judges = {}, dict.fromkeys(config.eval.judges)
         with progress_bar("Judging", len(lists) * len(judges), "list") as bar:
             for number, chosen in enumerate(lists):
                 budgets = sorted(
@@ -110,7 +112,7 @@ class _Runs:
         named["data.name"] = config.data.name
         return named, {"the train data": f"digest {self.samples.digest}"}
 
-    def list(self, number: int, file: Path) -> np.ndarray:
+    def listed(self, number: int, file: Path) -> np.ndarray:
         """Made and written to `file`, unless an earlier command has done that."""
         if not file.exists():
             rows = (
@@ -119,18 +121,20 @@ class _Runs:
             files.write(file, index_lists.to_text(rows))
         return self.samples.read_lists(file, "the workdir", self.samples.pool)[0]
 
-    def predictions(self, judge: str, rows: np.ndarray, budgets: "list[int]") -> np.ndarray:
+    def predictions(self, judge: str, rows: np.ndarray, budgets: list[int]) -> np.ndarray:
         """[budgets, test samples]."""
         samples = self.samples
         places, labels = np.searchsorted(samples.pool, rows), samples.labels[rows]
         if judge == "own":
-            given = self._pool, self._model, places, labels, samples.classes, budgets
-            return np.stack([*judging.own_predictions(*given)])
+            predict = functools.partial(predict_others, self._pool, self._model)
+            return np.stack(
+                [predict(places[:n], labels[:n], samples.classes).argmax(1) for n in budgets]
+            )
         known, asked = self._common
         return judging.common_predictions(judge, known[places], labels, asked, budgets)
 
     def rows(
-        self, number: int, chosen: np.ndarray, judge: str, budgets: "list[int]", answers: np.ndarray
+        self, number: int, chosen: np.ndarray, judge: str, budgets: list[int], answers: np.ndarray
     ) -> Iterator[dict[str, Any]]:
         config, truth, departures = self._config, self.samples.test.labels, [*self._departures]
         initial = None if self._is_listed else len(self.starts[number])
@@ -171,7 +175,7 @@ class _Runs:
                 bar.update(len(rows))
 
     @functools.cached_property
-    def _common(self) -> "list[np.ndarray]":
+    def _common(self) -> list[np.ndarray]:
         samples = self.samples
         return samples.common(samples.images[samples.pool], samples.test.images)
 
