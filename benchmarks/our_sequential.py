@@ -10,6 +10,7 @@ import numpy as np
 import fsl_jax
 from benchmarks.cases import measure
 from fsl_jax import runtime
+from fsl_jax.parallel import one_blas_thread
 from fsl_jax.sequential.catalog import ONLINE_LEARNERS
 from fsl_jax.sequential.online import answers
 
@@ -21,6 +22,9 @@ if __name__ == "__main__":
         said = answers(learner, stream["features"], stream["labels"], 50, 10)
         return int((np.asarray(said) != stream["labels"][50:]).sum())
 
-    with tempfile.TemporaryDirectory() as cache:  # Empty, so that the first call compiles.
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        one_blas_thread(),
+    ):  # Empty, so that the first call compiles.
         runtime.prepare(Path(cache))
         print(json.dumps(measure(mistakes) | {"mistakes": mistakes()}))

@@ -85,10 +85,8 @@ def finetune(given: Arrays) -> Arrays:
 
 if __name__ == "__main__":
     torch.set_default_dtype(torch.float64)
-    check, file = (
-        {"protonet": protonet, "maml": maml, "finetune": finetune}[sys.argv[1]],
-        sys.argv[2],
-    )
+    check = {"protonet": protonet, "maml": maml, "finetune": finetune}[sys.argv[1]]
+    file = sys.argv[2]
     wide = {"f": np.float64, "i": np.int64, "b": bool}
     given = {name: torch.tensor(x.astype(wide[x.dtype.kind])) for name, x in np.load(file).items()}
     np.savez(file, **{name: value.detach().numpy() for name, value in check(given).items()})

@@ -52,10 +52,8 @@ def scikit_activeml(features: np.ndarray, labels: np.ndarray) -> None:
     from skactiveml.pool import UncertaintySampling
     from sklearn.linear_model import LogisticRegression
 
-    pixels, known = (
-        features.reshape(len(labels), -1) / np.float32(255),
-        np.full(len(labels), np.nan),
-    )
+    pixels = features.reshape(len(labels), -1) / np.float32(255)
+    known = np.full(len(labels), np.nan)
     known[:50] = labels[:50]
     model = SklearnClassifier(LogisticRegression(max_iter=100), classes=range(10))
     strategy = UncertaintySampling("margin_sampling", random_state=0)

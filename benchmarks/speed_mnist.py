@@ -75,7 +75,7 @@ def compare_active(peer: str, data_dir: Path, rounds: int) -> None:
             )
             flags += (
                 "--config.eval.runs=1",
-                "--config.eval.judges=own",
+                "--config.eval.judges=logistic",
                 "--config.eval.budgets=5000",
             )
             first, *later = (

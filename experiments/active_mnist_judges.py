@@ -13,4 +13,6 @@ import fsl_jax
 def get_config() -> ConfigDict:
     config = fsl_jax.load_config("active_mnist")
     config.strategy.name = "judges"
+    # Such labels teach our own model less, so it leans on the graph for longer.
+    config.model.update(graph_weights=(0.3, 0.03), graph_until=(1000,))
     return config

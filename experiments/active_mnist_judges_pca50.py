@@ -13,5 +13,5 @@ import fsl_jax
 def get_config() -> ConfigDict:
     config = fsl_jax.load_config("active_mnist_judges")
     config.data.features = "pca50"
-    config.model.update(gamma=1.2, ridge=0.01)
+    config.model.update(gamma=0.7, ridge=0.03, graph_weights=(3.0, 0.3))
     return config

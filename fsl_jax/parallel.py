@@ -6,6 +6,7 @@ Memory follows the chunk size, and no result depends on it or on the devices bey
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -108,6 +109,14 @@ def batch_plan(batch_size: int, resources: Resources) -> Plan:
     return Plan(mesh, mesh.size * batch_size, batch_size, 1)
 
 
+def one_blas_thread() -> AbstractContextManager[object]:
+    """While this holds, NumPy and LAPACK use one thread. Idle ones would spin on XLA's cores."""
+    import scipy.linalg  # noqa: F401  Only a library that is loaded can be limited.
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
+
+
 def one_ahead(results: Iterable[T]) -> Iterator[T]:
     """Yields each result once the next is under way, so that reading it idles no device."""
     waiting: list[T] = []
@@ -140,6 +149,14 @@ def map_chunks(plan: Plan, function: Callable[..., Tree], shared: Tree, items: T
 def map_episodes(plan: Plan, function: Callable[..., Tree], shared: Tree, episodes: Tree) -> Tree:
     """Stacks `function(shared, episode)` over `episodes`, whose leaves are [slots, ...]."""
     return map_chunks(plan, _vectorised(function, plan.chunk_size), shared, episodes)
+
+
+def map_rows(function: Callable[..., Tree], shared: Tree, rows: Array, batch_size: int) -> Tree:
+    """Joins `function(shared, batch)` over full batches of `rows`, on every device."""
+    plan = batch_plan(batch_size, Resources())
+    plan = plan._replace(chunks=math.ceil(len(rows) / plan.slots))
+    padded = jnp.pad(rows, [(0, plan.slots - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+    return jax.tree.map(lambda each: each[: len(rows)], map_chunks(plan, function, shared, padded))
 
 
 def mean_gradient(

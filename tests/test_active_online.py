@@ -60,6 +60,10 @@ def test_every_experiment_runs(name, data_dir, tmp_path):
         assert np.bincount(LABELS[initial]).tolist() == [5] * 10 and len({*initial, *stream}) == 350
         assert all(0 < row["mistakes"] < 45 and row["samples"] == 300 for row in results.rows)
         assert results.summary["curve"]["mistakes"][-1] == results.summary["mistakes"]
+        config = small(name)
+        config.eval.runs = 1
+        fsl_jax.run(config, tmp_path, data_dir=data_dir)
+        assert [file.name for file in (tmp_path / "lists").iterdir()] == ["run_0.txt"]
     else:
         assert (
             len(results.rows) == 2 * 4 * 2 and len(set(written(tmp_path, "lists/run_1.txt"))) == 60

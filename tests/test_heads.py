@@ -165,10 +165,8 @@ def test_simpleshot_is_the_nearest_centroid_after_cl2n():
 
 
 def test_simpleshots_views_are_mirrored_and_shifted_copies():
-    learner, plain = (
-        LEARNERS["simpleshot"](Conv4(8), centre=False, views=4),
-        LEARNERS["protonet"](Conv4(8)),
-    )
+    learner = LEARNERS["simpleshot"](Conv4(8), centre=False, views=4)
+    plain = LEARNERS["protonet"](Conv4(8))
     images = np.random.default_rng(0).uniform(size=(3, 32, 32, 3)).astype("f")
     variables = jax.jit(learner.init, static_argnums=2)(KEY, images, 4)
     down, up = (shift(images, (0, by, by, 0), order=0, mode="nearest") for by in (2, -2))

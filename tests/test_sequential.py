@@ -149,8 +149,8 @@ def test_neighbours_are_exact():
     points = scaled(DIGITS)
     rows, distances = graph.nearest(points[:200], points)
     expected = cdist(points[:200], points, "sqeuclidean")
-    np.testing.assert_array_equal(rows, expected.argsort(1)[:, :10])
-    np.testing.assert_allclose(distances, np.sort(expected)[:, :10], atol=1e-5)
+    np.testing.assert_array_equal(rows, expected.argsort(1)[:, :6])
+    np.testing.assert_allclose(distances, np.sort(expected)[:, :6], atol=1e-5)
 
 
 def test_the_coordinates_are_noise_after_the_whole_walk(pool):
@@ -261,6 +261,22 @@ def test_uncertainty_rankings(pool):
     )
 
 
+def test_a_shortlist_changes_nothing_while_it_holds_the_candidates(monkeypatch):
+    monkeypatch.setattr(uncertainty, "_SETTLED", 250)
+    lists = [
+        fsl_jax.select(
+            DIGITS,
+            LABELS.__getitem__,
+            classes=10,
+            budget=400,
+            initial=np.arange(250),
+            strategy=uncertainty.diverse_margin(candidates=60, shortlist=size),
+        )
+        for size in (0, 1000, 100)
+    ]
+    assert set(lists[0]) == set(lists[1]) != set(lists[2]) and len(set(lists[2])) == 400
+
+
 def test_variance_reduction_is_greedy():
     covariance, expected = np.exp(-cdist(scaled(DIGITS)[:30], scaled(DIGITS)[:30])), []
 
@@ -301,7 +317,7 @@ def test_typiclust_takes_the_densest_of_the_largest_clusters_without_a_label(poo
     rows, (_, clusters) = choose(coverage.typiclust(), situation_of(pool, 20), 10, KEY)
     clusters, points = np.asarray(clusters), np.array(pool.features)
     sizes = np.bincount(clusters) * ~np.isin(np.arange(30), clusters[:20])
-    sparsity = np.sort(cdist(points, points))[:, :10].mean(1)
+    sparsity = np.sort(cdist(points, points))[:, :6].mean(1)
     largest = np.argsort(-sizes, kind="stable")[:10]
     assert rows.tolist() == [np.where(clusters == c, sparsity, np.inf).argmin() for c in largest]
 
@@ -312,20 +328,31 @@ def test_teaching_picks_what_most_helps_a_nearest_neighbour():
     def agreement(rows):
         return KNeighborsClassifier(1).fit(points[rows], guesses[rows]).score(points, guesses)
 
-    pupil, allowed = teaching.first_pupil(points, np.arange(5), KEY, 100), jnp.arange(100) >= 5
-    (row,), pupil = teaching.teach(pupil, points, guesses, allowed, allowed, 0.5, KEY, 1, 100)
+    pupil = teaching.first_pupil(points, np.arange(5), KEY, 100)
+    (row,), pupil = teaching.teach(pupil, points, guesses, np.arange(5, 100)[None])
     best = max(agreement([*range(5), each]) for each in range(5, 100))
     assert agreement([*range(5), int(row)]) == best
     assert (guesses[pupil.nearest] == guesses[pupil.probes]).mean() == pytest.approx(best)
 
 
-def test_the_linear_teacher_converges_to_softmax_regression():
-    points = scaled(PCA(3).fit_transform(DIGITS))
-    weights, _ = teaching.fit_linear(jnp.zeros((4, 10)), points, LABELS, 3000)
-    expected = (
-        LogisticRegression(C=1e6, max_iter=2000, tol=1e-7).fit(points, LABELS).predict_proba(points)
+@pytest.mark.parametrize("present", [(3, 7), (0, 4, 9)])
+def test_the_linear_classifier_gives_absent_classes_no_chance(present):
+    points, rows = scaled(DIGITS), np.flatnonzero(np.isin(LABELS, present))
+    logits = teaching.Linear(1.0, 100).logits(jnp.array(points), rows, LABELS[rows], 10)
+    expected = LogisticRegression().fit(points[rows], LABELS[rows]).predict_proba(points)
+    np.testing.assert_allclose(softmax(logits, 1)[:, present], expected, atol=1e-3)
+
+
+def test_teaching_exhausts_a_pool_past_its_linear_stage():
+    rows = fsl_jax.select(
+        DIGITS[:350],
+        LABELS.__getitem__,
+        classes=10,
+        budget=350,
+        initial=np.arange(250),
+        strategy="judges",
     )
-    np.testing.assert_allclose(softmax(points @ weights[:3] + weights[3], 1), expected, atol=0.03)
+    assert sorted(rows) == list(range(350))
 
 
 def test_the_svm_judge_is_scikit_learns_and_one_class_is_no_error():

@@ -12,7 +12,7 @@ from fsl_jax.config.sequential import PROTOCOLS as SEQUENTIAL
 from fsl_jax.config.sequential import is_sequential
 from fsl_jax.data.catalog import describe
 from fsl_jax.data.sampling import MAX_EPISODES
-from fsl_jax.errors import look_up, require
+from fsl_jax.errors import look_up, require, suggest
 from fsl_jax.sequential.judging import JUDGES
 from fsl_jax.training.mining import MINING
 from fsl_jax.training.optimizers import OPTIMIZERS, SCHEDULES
@@ -97,9 +97,8 @@ _RANGES = {
     "strategy.diverse_margin.early_candidates": (1, 10_000),
     "strategy.typiclust.clusters": (1, 5000),
     "strategy.judges.probes": (1, _LARGEST),
-    "strategy.judges.candidates": (1, 5000),
-    "strategy.judges.early_candidates": (1, 5000),
-    "strategy.judges.focus": (0, 1),
+    "strategy.judges.candidates": (1, 500),
+    "strategy.judges.linear_share": (0, 1),
     "resources.budget_mb": (1, _LARGEST),
 }
 
@@ -123,6 +122,10 @@ def _check_sequential(config: ConfigDict) -> None:
     for key, value in flatten(config).items():
         if key not in ("eval.judges", "eval.initial_sets", "eval.stream", "eval.lists"):
             _check_value(key, value)
+    require(
+        config.protocol == "online" or config.learner.name == "kernel",
+        "learner.name plays no part in active learning. Set strategy.name, or eval.judges.",
+    )
     require(config.eval.judges, f"eval.judges must name some of {', '.join(JUDGES)}.")
     for judge in config.eval.judges:
         look_up("judge", str(judge), dict.fromkeys(JUDGES))
@@ -197,7 +200,12 @@ def _check_variant(key: str, variant: Any, section: str, settings: Mapping[str, 
     require(isinstance(variant, dict), f"{key} must list dictionaries of keys under {section}.")
     for name, value in variant.items():
         if not is_open(setting := f"{section}.{name}"):
-            kind = type(look_up(f"setting in {key}", setting, settings))
+            require(
+                setting in settings,
+                f"{key} changes {name}, but there is no {setting}. Mend it, or clear it with "
+                f"--config.{key}='()'. {suggest(setting, settings)}",
+            )
+            kind = type(settings[setting])
             require(
                 type(value) is kind or (kind, type(value)) == (float, int),
                 f"In {key}, {name} cannot be {value!r}.",

@@ -80,6 +80,7 @@ class ImageSet:
         images: uint8 [n, size, size, channels], usually mapped from the cache.
         classes: The names of each class's images, in the order of `images`.
         digest: A hash of the classes and, unless they are decoded on demand, the pixels.
+        departures: How it differs from the official set, where its counts do not show that.
     """
 
     name: str
@@ -87,6 +88,7 @@ class ImageSet:
     images: Pixels
     classes: dict[str, list[str]]
     digest: str
+    departures: Sequence[str] = ()
 
     @functools.cached_property
     def class_sizes(self) -> np.ndarray:

@@ -67,7 +67,8 @@ def finetune(
     init_head, classify = look_up("learner.finetune.classifier", classifier, CLASSIFIERS)
     tuning.require_counts("finetune", epochs=epochs, batch_size=batch_size)
     require(tune == "whole" or not blend, "learner.finetune.blend needs tune=whole.")
-    chosen_views, optimizer = _VIEWS.first(views, "finetune"), tuning.benchmark_sgd(learning_rate)
+    chosen_views = _VIEWS.first(views, "finetune.views")
+    optimizer = tuning.benchmark_sgd(learning_rate)
 
     def member(backbone: nn.Module) -> Learner:
         tuner = tuning.Tuner(backbone, tune, optimizer)

@@ -1,12 +1,13 @@
 """Means, distances and products of features [n, d], at full precision on every platform."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from fsl_jax.learners.base import Support
 
 
-def product(left: Array, right: Array) -> Array:
+def product(left: Array | np.ndarray, right: Array) -> Array:
     return jnp.matmul(left, right, precision="highest")
 
 

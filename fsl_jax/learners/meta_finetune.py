@@ -27,7 +27,6 @@ from fsl_jax.learners.base import (
 from fsl_jax.learners.classifiers import classify, init_linear
 from fsl_jax.learners.gnn import MOST_NODES_A_CLASS, GraphHead
 from fsl_jax.learners.views import Views
-from fsl_jax.losses import cross_entropy
 
 _COLOUR = Augmentation(0.5, 0.9, jitter=0.1, saturation_share=0.5, flip=True, flip_vertically=True)
 _GREY = Augmentation(0.6, 0.95, jitter=0.1)
@@ -111,7 +110,7 @@ def meta_finetune(
             is_large = len(maps) > support.ways * MOST_NODES_A_CLASS
             epochs = max(meta_epochs // 3, 1) if is_large else meta_epochs
             known = Support(maps, support.labels, support.mask, support.ways)
-            tuned = _tune(graph_tuner, own, {}, known, tuning_key, epochs, _META_BATCH)
+            tuned = graph_tuner.fit(own, {}, known, tuning_key, epochs, _META_BATCH)
             return optax.tree.sub(
                 tuned.params["backbone"]["last_block"], own["params"]["last_block"]
             )
@@ -141,44 +140,21 @@ def meta_finetune(
             """The features of the support and the queries after tuning, and the tuned head."""
             prefix = functools.partial(tuner.prefix, own, batch_mask=support.mask)
             known = views.of_support(support, views_key, prefix)
-            tuned = _tune(tuner, own, head, known, tuning_key, epochs, _TEST_BATCH)
+            tuned = tuner.fit(own, head, known, tuning_key, epochs, _TEST_BATCH)
             maps = tuner.prefix(own, images, mask)
             return tuner.embed(tuned.params, tuned.statistics, maps, mask)[0], tuned.params["head"]
 
         features, _ = branch(graph_tuner, collections[0], {}, copies, test_epochs)
         scores = by_graph(variables["head"], features, support, queries.mask, graph_key)
         if test_linear_epochs:
-            head, once = (
-                init_linear(head_key, features.shape[1], support.ways),
-                Views(clean[:1], clean[:1]),
-            )
+            head = init_linear(head_key, features.shape[1], support.ways)
+            once = Views(clean[:1], clean[:1])
             features, head = branch(linear_tuner, collections[-1], head, once, test_linear_epochs)
-            scores = jnp.logaddexp(scores, classify(head, features[len(support.mask) :])) - jnp.log(
-                2
-            )
+            linear = classify(head, features[len(support.mask) :])
+            scores = jnp.logaddexp(scores, linear) - jnp.log(2)
         return scores[places]
 
     return Learner(init, keep_images, keep_support, predict, rehearse, True, fixed_ways=True)
-
-
-def _tune(
-    tuner: tuning.Tuner,
-    collections: Tree,
-    head: Tree,
-    support: Support,
-    key: Array,
-    epochs: int,
-    batch_size: int,
-) -> tuning.Tuned:
-    """With no `head`, the features themselves are the logits."""
-
-    def loss(params: Tree, statistics: Tree, rows: Array, mask: Array) -> tuple[Array, Tree]:
-        features, statistics = tuner.embed(params, statistics, support.inputs[rows], mask)
-        scores = classify(params["head"], features) if head else jax.nn.log_softmax(features)
-        return cross_entropy(scores, support.labels[rows], mask), statistics
-
-    batches = tuning.minibatches(key, support.mask, epochs, batch_size)
-    return tuner.descend(tuner.start(collections, head), loss, *batches)
 
 
 def _joined(support: Support, queries: Queries) -> tuple[Array, Array]:

@@ -25,10 +25,9 @@ from fsl_jax.learners.base import (
     splits_images,
     training_features,
 )
-from fsl_jax.learners.classifiers import classify, init_linear
+from fsl_jax.learners.classifiers import init_linear
 from fsl_jax.learners.geometry import product, unit
 from fsl_jax.learners.views import Views, is_grey
-from fsl_jax.losses import cross_entropy
 
 _VIEWS = Views.spelled(
     colour="S SRJF SR SJ SF SRJF SR SRJ SJF SF", grey="S SJF C CJ CF CJF C CJ CJF CF"
@@ -70,9 +69,12 @@ def multi_head(
         test_views: 1 to 10.
         test_rounds: Of refinement. Training takes one.
     """
-    require(isinstance(backbone, Backbone), "multi_head needs one fsl_jax.Backbone.")
+    require(
+        isinstance(backbone, Backbone),
+        "multi_head needs an fsl_jax.Backbone, and backbone.members=1.",
+    )
     tuning.require_counts("multi_head", test_batch_size=test_batch_size)
-    views = _VIEWS.first(test_views, "multi_head")
+    views = _VIEWS.first(test_views, "multi_head.test_views")
     tuner = tuning.Tuner(backbone, "whole", tuning.benchmark_sgd(test_learning_rate))
 
     def init(key: Array, images: Array, ways: int) -> Variables:
@@ -109,16 +111,11 @@ def multi_head(
         views_key, head_key, order_key = jax.random.split(key, 3)
         collections, copies = variables["backbone"], views.of_support(support, views_key)
 
-        def loss(params: Tree, statistics: Tree, rows: Array, mask: Array) -> tuple[Array, Tree]:
-            features, statistics = tuner.embed(params, statistics, copies.inputs[rows], mask)
-            scores = classify(params["head"], features)
-            return cross_entropy(scores, copies.labels[rows], mask), statistics
-
         if test_epochs:
-            width = tuner.feature_count(collections, support.inputs)
-            start = tuner.start(collections, init_linear(head_key, width, support.ways))
-            batches = tuning.minibatches(order_key, copies.mask, test_epochs, test_batch_size)
-            tuned = tuner.descend(start, loss, *batches)
+            head = init_linear(
+                head_key, tuner.feature_count(collections, copies.inputs), support.ways
+            )
+            tuned = tuner.fit(collections, head, copies, order_key, test_epochs, test_batch_size)
             collections = {"params": tuned.params["backbone"], **tuned.statistics}
 
         def sums(images: Array) -> Tree:

@@ -115,10 +115,8 @@ def soft_pseudo_label(
             )
             return _recorded(taught, recent, epoch), None
 
-        collections, keys = (
-            chosen_collections(variables, support),
-            member_keys(start_key, len(members)),
-        )
+        collections = chosen_collections(variables, support)
+        keys = member_keys(start_key, len(members))
         started = map_members(learn_support, members, collections, keys)
         carry = _recorded(started, jnp.zeros((history, len(places), support.ways)), 0)
         (_, recent), _ = lax.scan(teach, carry, jnp.arange(1, teaching_epochs + 1))

@@ -12,8 +12,10 @@ from jax import Array, lax
 
 from fsl_jax.backbones.layers import CONSTANTS
 from fsl_jax.errors import require
-from fsl_jax.learners.base import Queries, Tree, apply_backbone
+from fsl_jax.learners.base import Queries, Support, Tree, apply_backbone
+from fsl_jax.learners.classifiers import classify
 from fsl_jax.learners.sgd import dampened_sgd
+from fsl_jax.losses import cross_entropy
 
 # The backbone's method that is frozen, and the one that is tuned.
 PARTS = {"frozen": ("__call__", None), "last_block": ("trunk", "top"), "whole": (None, "__call__")}
@@ -86,6 +88,25 @@ class Tuner:
             ), None
 
         return lax.scan(step, start, (rows, mask, *more))[0]
+
+    def fit(
+        self,
+        collections: Tree,
+        head: Tree,
+        support: Support,
+        key: Array,
+        epochs: int,
+        batch_size: int,
+    ) -> Tuned:
+        """Descends the cross-entropy of a linear `head`. With none, the features are the logits."""
+
+        def loss(params: Tree, statistics: Tree, rows: Array, mask: Array) -> tuple[Array, Tree]:
+            features, statistics = self.embed(params, statistics, support.inputs[rows], mask)
+            scores = classify(params["head"], features) if head else jax.nn.log_softmax(features)
+            return cross_entropy(scores, support.labels[rows], mask), statistics
+
+        batches = minibatches(key, support.mask, epochs, batch_size)
+        return self.descend(self.start(collections, head), loss, *batches)
 
     def _tuned_part(self, collections: Tree) -> tuple[Tree, Tree]:
         if self.part == "frozen":

@@ -39,9 +39,9 @@ class Views(NamedTuple):
 
         return cls(tuple(map(view, colour.split())), tuple(map(view, grey.split())))
 
-    def first(self, count: int, learner: str) -> "Views":
+    def first(self, count: int, option: str) -> "Views":
         most = len(self.colour)
-        require(1 <= count <= most, f"learner.{learner}.views must be 1 to {most}, not {count}.")
+        require(1 <= count <= most, f"learner.{option} must be 1 to {most}, not {count}.")
         return Views(self.colour[:count], self.grey[:count])
 
     def of_support(

@@ -102,7 +102,7 @@ def build_model(config: ConfigDict, pretrained: Weights | None) -> Model:
     require(isinstance(learner, Learner), f"{name} must return an fsl_jax.Learner.")
     objective, training_learner = config.train.objective, None
     require(
-        learner.rehearse or objective not in ("episodic", "multi_head"),
+        learner.rehearse or objective not in ("episodic", "multi_head") or not config.train.steps,
         f"The learner {name} is not trained on episodes. Set train.objective=supervised.",
     )
     if config.train.steps and learner.rehearse and objective not in ("supervised", "contrastive"):

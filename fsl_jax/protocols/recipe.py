@@ -57,7 +57,9 @@ class Recipe:
 
     def record(self) -> dict[str, Any]:
         """The content of `config.json`. The first call decodes the training images."""
-        settings = self._settings | (self._training.data_digests if self._training else {})
+        settings = self._settings
+        for stage in filter(None, (self.pretraining, self)):
+            settings |= stage._training.data_digests if stage._training else {}
         if self.model.pretrained:
             settings["backbone.weights"] = f"digest {self.model.pretrained.digest}"
         return workdir.make_record(identity.in_use(self.config), settings)
@@ -96,11 +98,9 @@ class Recipe:
 
 def _pretraining_config(config: ConfigDict) -> ConfigDict:
     """Holds nothing of the later stage but its length, so that several models can share it."""
-    first, train = copy.deepcopy(config), config.train
-    stage, first.train, first.learner = (
-        train.pretrain,
-        *map(default_config().get, ("train", "learner")),
-    )
+    first, defaults = copy.deepcopy(config), default_config()
+    first.train, first.learner = defaults.train, defaults.learner
+    train, stage = config.train, config.train.pretrain
     first.train.update({key: value for key, value in stage.items() if key != "ratio"})
     first.train.update(steps=max(round(stage.ratio * train.steps), 1), validation_episodes=0)
     first.train.update({key: train[key] for key in ("unlabeled", "checkpoint_every", "log_every")})

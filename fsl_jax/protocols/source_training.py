@@ -171,6 +171,7 @@ class SourceTraining:
         seen, departures = (dict(start.seen), start.departures) if start else ({}, [])
         if self._unlabeled:
             seen[unlabeled_name(self._unlabeled.name)] = []
+            departures = [*departures, *self._unlabeled.departures]
         for images in self._data.values():
             seen[name] = sorted({*seen.get(name, ()), *images.classes})
             departures = [*departures, *catalog.content_departures(images)]

@@ -80,6 +80,7 @@ def file_evaluation(workdir: Path, record: Mapping[str, Any], contents: Mapping[
     """Keeps an evaluation's files in a new folder under `evals/`, and the usual ones on top too."""
     contents = {_RECORD: files.to_json(record), **contents}
     (workdir / "evals").mkdir(exist_ok=True)
+    earlier = max(_numbered(workdir / "evals"), key=lambda each: int(each.name), default=None)
     with files.atomically(next_evaluation(workdir)) as folder:
         folder.mkdir()
         for name, content in contents.items():
@@ -89,6 +90,12 @@ def file_evaluation(workdir: Path, record: Mapping[str, Any], contents: Mapping[
         if name.partition("/")[0] in (_RECORD, *_OUTPUTS):
             (workdir / name).parent.mkdir(exist_ok=True)
             files.write(workdir / name, content)
+    # What only the evaluation before had must not pass for this one's. Its folder keeps a copy.
+    for kept in earlier.glob("*/run_*") if earlier else ():
+        shown = workdir / kept.parent.name / kept.name
+        is_stale = f"{kept.parent.name}/{kept.name}" not in contents and shown.is_file()
+        if is_stale and shown.read_bytes() == kept.read_bytes():
+            shown.unlink()
 
 
 def _stored_training(workdir: Path) -> dict[str, Any] | None:

@@ -22,7 +22,7 @@ class Belief(NamedTuple):
     Attributes:
         scores: [n, classes], near 1 for a sample's class and near 0 for the others.
         variances: [n], relative to a prior variance of about 1.
-        factors: Blocks [n, labels] whose outer products the labels take off the covariance.
+        factors: Blocks [labels, n] whose outer products the labels take off the covariance.
         surprise: The sum of the squared whitened errors, which estimates the prior's true scale.
     """
 
@@ -38,6 +38,19 @@ class Belief(NamedTuple):
         count = len(points.features)
         variances = jnp.full(count, 1 + kernel.graph, jnp.float32)
         return cls(kernel, points, jnp.zeros((count, classes)), variances, (), jnp.zeros(()))
+
+    @property
+    def label_count(self) -> int:
+        return sum(map(len, self.factors))
+
+    def about(self, rows: np.ndarray) -> "Belief":
+        """The same belief, as if the pool had only these samples."""
+        return self._replace(
+            points=self.points.take(rows),
+            scores=self.scores[rows],
+            variances=self.variances[rows],
+            factors=tuple(jnp.asarray(np.asarray(factor).take(rows, 1)) for factor in self.factors),
+        )
 
     def covariance(self, rows: Array) -> Array:
         """Among the chosen samples, [rows, rows]."""
@@ -60,12 +73,10 @@ class Belief(NamedTuple):
             covariance = _explained(covariance, factor, rows)
         given = self.kernel.ridge, covariance, self.scores, self.variances, rows, labels
         factor, scores, variances, surprise = _conditioned(*given)
-        factors, last = (*self.factors, factor), (*self.factors, factor)[-_MERGED:]
-        # Few and wide blocks are quicker to pass over, and none is ever copied twice.
-        if {x.shape for x in last} == {factor.shape} and len(last) * len(rows) <= _LARGEST_BLOCK:
-            factors = (
-                (*factors[:-_MERGED], jnp.concatenate(last, 1)) if len(last) == _MERGED else factors
-            )
+        factors = (*self.factors, factor)
+        # Few and large blocks are quicker to pass over.
+        if [len(each) for each in factors[-_MERGED:]] == [len(rows)] * _MERGED and len(rows) <= 50:
+            factors = (*factors[:-_MERGED], jnp.concatenate(factors[-_MERGED:]))
         surprise += self.surprise
         return self._replace(scores=scores, variances=variances, factors=factors, surprise=surprise)
 
@@ -77,17 +88,17 @@ def _prior_among(kernel: Kernel, points: Points, rows: Array) -> Array:
 
 @jax.jit
 def _explained_among(covariance: Array, factor: Array, rows: Array) -> Array:
-    return covariance - product(factor[rows], factor[rows].T)
+    return covariance - product(factor[:, rows].T, factor[:, rows])
 
 
 @jax.jit
 def _prior_with(kernel: Kernel, points: Points, rows: Array) -> Array:
-    return kernel(points, points.take(rows))
+    return kernel(points.take(rows), points)
 
 
 @jax.jit
 def _explained(covariance: Array, factor: Array, rows: Array) -> Array:
-    return covariance - product(factor, factor[rows].T)
+    return covariance - product(factor[:, rows].T, factor)
 
 
 @jax.jit
@@ -95,9 +106,9 @@ def _conditioned(
     ridge: float, covariance: Array, scores: Array, variances: Array, rows: Array, labels: Array
 ) -> tuple[Array, Array, Array, Array]:
     identity = jnp.eye(len(rows))
-    root = jnp.linalg.cholesky(covariance[rows] + ridge * identity)
+    root = jnp.linalg.cholesky(covariance[:, rows] + ridge * identity)
     whitener = jax.scipy.linalg.solve_triangular(root, identity, lower=True)
-    factor = product(covariance, whitener.T)
+    factor = product(whitener, covariance)
     errors = product(whitener, jax.nn.one_hot(labels, scores.shape[1]) - scores[rows])
-    variances = jnp.maximum(variances - (factor**2).sum(1), 0)
-    return factor, scores + product(factor, errors), variances, (errors**2).mean(1).sum()
+    variances = jnp.maximum(variances - (factor**2).sum(0), 0)
+    return factor, scores + product(errors.T, factor).T, variances, (errors**2).mean(1).sum()

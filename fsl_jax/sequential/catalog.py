@@ -8,6 +8,7 @@ import numpy as np
 
 from fsl_jax.errors import look_up, require
 from fsl_jax.keys import purpose_key
+from fsl_jax.parallel import one_blas_thread
 from fsl_jax.sequential import coverage, online, online_kernel, selection, teaching, uncertainty
 from fsl_jax.sequential.online import OnlineLearner
 from fsl_jax.sequential.pool import Pool, PoolModel
@@ -76,6 +77,9 @@ def select(
         len(np.intersect1d(rows, range(len(features)))) == len(rows),
         f"The initial rows must be different, and lie between 0 and {len(features) - 1}.",
     )
-    situation = Situation(Pool(features), PoolModel(), classes, rows, checked(rows))
-    key = purpose_key(seed, "strategy")
-    return np.concatenate([rows, *selection.batches(strategy, situation, checked, budget, key)])
+    with one_blas_thread():
+        situation = Situation(Pool(features), PoolModel(), classes, rows, checked(rows))
+        chosen = selection.batches(
+            strategy, situation, checked, budget, purpose_key(seed, "strategy")
+        )
+        return np.concatenate([rows, *chosen])

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from fsl_jax import parallel
 from fsl_jax.errors import require
 from fsl_jax.learners.geometry import product
 
@@ -27,11 +28,8 @@ def gradient_features(images: np.ndarray) -> np.ndarray:
     """
     require(images.ndim == 3, f"Images must be [n, height, width], not {list(images.shape)}.")
     features = np.empty((len(images), _GRID**2 * 8 * 6), np.float32)
-    step = min(_ROWS_AT_ONCE // _BATCH, -(-len(images) // _BATCH)) * _BATCH
-    for start in range(0, len(images), step):
-        part = images[start : start + step]
-        padded = np.pad(part, ((0, step - len(part)), (0, 0), (0, 0)))
-        features[start : start + step] = np.asarray(_in_batches(padded))[: len(part)]
+    for start in range(0, len(images), _ROWS_AT_ONCE):
+        features[start : start + _ROWS_AT_ONCE] = _in_batches(images[start : start + _ROWS_AT_ONCE])
     return features
 
 
@@ -76,14 +74,22 @@ def directed_gradients(maps: Array, directions: int, sharpness: int) -> Array:
 
 def principal_components(features: np.ndarray, count: int, *others: np.ndarray) -> list[np.ndarray]:
     """`features` [n, d], and any `others`, on its strongest `count` axes about its mean."""
-    mean, parts = (
-        features.mean(0, np.float64).astype(np.float32),
-        range(0, len(features), _ROWS_AT_ONCE),
-    )
-    scatter = sum(np.float64(_scatter(features[i : i + _ROWS_AT_ONCE], mean)) for i in parts)
+    mean = features.mean(0, np.float64).astype(np.float32)
+    scatter = sum(np.asarray(_scatter(part, mean), np.float64) for part in _parts(features))
     axes = np.linalg.eigh(scatter)[1][:, ::-1][:, :count].astype(np.float32)
     axes *= np.sign(axes[np.abs(axes).argmax(0), range(axes.shape[1])])
-    return [each @ axes - mean @ axes for each in (features, *others)]
+    return [
+        np.vstack([_projected(part, mean, axes) for part in _parts(x)]) for x in (features, *others)
+    ]
+
+
+def _parts(rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+
+
+@jax.jit
+def _projected(rows: Array, mean: Array, axes: Array) -> Array:
+    return product(rows - mean, axes)
 
 
 @jax.jit
@@ -93,18 +99,27 @@ def _scatter(rows: Array, mean: Array) -> Array:
 
 @jax.jit
 def _in_batches(images: Array) -> Array:
-    def one_batch(images: Array) -> Array:
+    def one_batch(_: None, images: Array) -> Array:
         maps = straightened(images.transpose(1, 2, 0) / 255)
-        maps = _blurred(directed_gradients(maps, 8, 6), _MIDDLE, 1.0) ** 0.75
-        features = (_blurred(directed_gradients(maps, 6, 4), _GRID, 1.7) ** 0.6).reshape(-1, _BATCH)
+        maps = _compressed(_blurred(directed_gradients(maps, 8, 6), _MIDDLE, 1.0), roots=1)
+        maps = _compressed(_blurred(directed_gradients(maps, 6, 4), _GRID, 1.7), roots=2)
+        features = maps.reshape(-1, _BATCH)
         return (features * jax.lax.rsqrt((features**2).sum(0) + 1e-12)).T
 
-    batches = images.reshape(-1, _BATCH, *images.shape[1:]).astype(jnp.float32)
-    return jax.lax.map(one_batch, batches).reshape(len(images), -1)
+    return parallel.map_rows(one_batch, None, images, _BATCH)
+
+
+def _compressed(maps: Array, roots: int) -> Array:
+    """To the power 3/4 or 5/8, by square roots, which are many times quicker than `**`."""
+    root = smaller = jnp.sqrt(maps)
+    for _ in range(roots):
+        smaller = jnp.sqrt(smaller)
+    return root * smaller
 
 
 def _blurred(maps: Array, side: int, deviation: float) -> Array:
     """Gaussian sums on a grid of `side` by `side`."""
     centres = (np.arange(side)[:, None] + 0.5) * len(maps) / side - 0.5
     weights = np.exp(-((np.arange(len(maps)) - centres) ** 2) / (2 * deviation**2), dtype="f")
-    return jnp.einsum("pi,qj,ij...->pq...", weights, weights, maps, precision="highest") + 1e-9
+    rows = product(weights, maps.reshape(len(maps), -1)).reshape(side, len(maps), -1)
+    return product(np.stack([weights] * side), rows).reshape(side, side, *maps.shape[2:]) + 1e-9

@@ -9,10 +9,11 @@ import numpy as np
 import scipy.sparse
 from jax import Array, lax
 
+from fsl_jax import parallel
 from fsl_jax.learners.geometry import product, unit
 
-_NEIGHBOURS, _COORDINATES, _WALK = 10, 64, 200
-_GROUP, _QUERIES_AT_ONCE = 64, 128
+_NEIGHBOURS, _COORDINATES, _WALK = 6, 64, 200  # A point is the first of its own neighbours.
+_GROUP, _QUERIES_AT_ONCE = 64, 64
 
 
 class Neighbours(NamedTuple):
@@ -22,25 +23,28 @@ class Neighbours(NamedTuple):
     distances: Array
 
 
-@functools.partial(jax.jit, static_argnums=2)
 def nearest(queries: Array, points: Array, count: int = _NEIGHBOURS) -> Neighbours:
+    # Back from all the devices to the one on which the rest is computed.
+    return Neighbours(*map(jnp.asarray, jax.device_get(_nearest(queries, points, count))))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _nearest(queries: Array, points: Array, count: int) -> Neighbours:
     """An exact search. The nearest points lie in the groups whose own nearest are nearest."""
     count, fill = min(count, len(points)), -len(points) % _GROUP
-    lengths = jnp.pad((points**2).sum(1), (0, fill), constant_values=jnp.inf)
-    columns = 2 * jnp.pad(points, ((0, fill), (0, 0))).T
+    lengths = jnp.pad((points**2).sum(1), (0, fill), constant_values=1e30)
+    columns = jnp.vstack([2 * jnp.pad(points, ((0, fill), (0, 0))).T, -lengths])
     groups = len(lengths) // _GROUP
 
-    def search(batch: Array) -> Neighbours:
-        closeness = (product(batch, columns) - lengths).reshape(len(batch), _GROUP, groups)
-        best = lax.top_k(closeness.max(1), min(count, groups))[1]
+    def search(columns: Array, batch: Array) -> Neighbours:
+        closeness = product(jnp.pad(batch, ((0, 0), (0, 1)), constant_values=1), columns)
+        best = lax.top_k(closeness.reshape(-1, _GROUP, groups).max(1), min(count, groups))[1]
         rows = (jnp.arange(_GROUP)[:, None] * groups + best[:, None]).reshape(len(batch), -1)
-        values, places = lax.top_k(jnp.take_along_axis(lax.collapse(closeness, 1), rows, 1), count)
+        values, places = lax.top_k(jnp.take_along_axis(closeness, rows, 1), count)
         distances = jnp.maximum((batch**2).sum(1, keepdims=True) - values, 0)
         return Neighbours(jnp.take_along_axis(rows, places, 1), distances)
 
-    padded = jnp.pad(queries, ((0, -len(queries) % _QUERIES_AT_ONCE), (0, 0)))
-    found = lax.map(search, padded.reshape(-1, _QUERIES_AT_ONCE, queries.shape[1]))
-    return Neighbours(*(each.reshape(-1, count)[: len(queries)] for each in found))
+    return parallel.map_rows(search, columns, queries, _QUERIES_AT_ONCE)
 
 
 def diffusion_coordinates(neighbours: Neighbours) -> Array:

@@ -112,9 +112,9 @@ class Pool:
 
     @functools.cached_property
     def common(self) -> Array:
-        """The judges' view, on at most 50 principal components, at total variance 1."""
+        """The judges' view, on at most 200 principal components, at total variance 1."""
         given = np.asarray(self.features if self._common is None else self._common)
-        reduced = jnp.asarray(principal_components(given, 50)[0])
+        reduced = jnp.asarray(principal_components(given, 200)[0])
         return Scaling.of(reduced)(reduced)
 
     @functools.cached_property

@@ -15,7 +15,7 @@ from fsl_jax.sequential.belief import Belief
 from fsl_jax.sequential.pool import Pool, PoolModel
 
 MOST_LABELS, _MOST_PAIRS = 20_000, 2 * 10**9  # The model keeps 4 bytes a sample and label.
-_FEW_LABELS, _SMALL_BATCH, _BATCH = 250, 10, 50
+FEW_LABELS, _SMALL_BATCH, _BATCH = 250, 10, 50
 
 
 class Oracle:
@@ -57,7 +57,7 @@ class Situation:
         kernel, belief, self.earlier = self.model.kernel(len(self.rows)), self.earlier, None
         if belief is None or belief.kernel != kernel:
             belief = Belief.prior(kernel, self.pool.points, self.classes)
-        known = sum(factor.shape[1] for factor in belief.factors)
+        known = belief.label_count
         return belief.told(self.rows[known:], self.labels[known:])
 
     def told(self, rows: np.ndarray, labels: np.ndarray) -> "Situation":
@@ -103,7 +103,7 @@ def batches(
     """Yields the rows of each batch, once they are labelled, until there are `budget` labels."""
     memory = None
     while (known := len(situation.rows)) < budget:
-        count = min(_SMALL_BATCH if known < _FEW_LABELS else _BATCH, budget - known)
+        count = min(_SMALL_BATCH if known < FEW_LABELS else _BATCH, budget - known)
         rows, memory = choose(strategy, situation, count, jax.random.fold_in(key, known), memory)
         situation = situation.told(rows, np.asarray(oracle(rows)))
         yield rows

@@ -23,11 +23,9 @@ def predict_others(
     pool: Pool, model: PoolModel, rows: np.ndarray, labels: np.ndarray, classes: int
 ) -> Array:
     """Scores [others, classes] for the pool's `others`, from the `labels` of its `rows`."""
-    kernel, known, targets = (
-        model.kernel(len(rows)),
-        jnp.asarray(rows),
-        jax.nn.one_hot(labels, classes),
-    )
+    kernel = model.kernel(len(rows))
+    known = jnp.asarray(rows)
+    targets = jax.nn.one_hot(labels, classes)
     if count := min(model.guesses, len(pool) - len(rows)):
         kernels = kernel._replace(graph=0.0), model.kernel(0)
         known, targets = _with_guesses(
@@ -44,10 +42,8 @@ def fitted_scores(
 
     The kernels may differ only in their graph weight, so that they share the arithmetic.
     """
-    kernels, is_used = (
-        tuple(kernels[0]._replace(graph=each.graph) for each in kernels),
-        targets.any(1),
-    )
+    kernels = tuple(kernels[0]._replace(graph=each.graph) for each in kernels)
+    is_used = targets.any(1)
 
     def weights(kernel: Kernel) -> Array:
         matrix = jnp.where(is_used[:, None] & is_used, kernel(known, known), 0)

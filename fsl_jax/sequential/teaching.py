@@ -1,12 +1,14 @@
 """A strategy aimed at the common judges: it teaches them what our own model believes.
 
-The model guesses every label of the pool. The samples chosen are those that most raise a nearest
-neighbour's agreement with the guesses, among those that a linear classifier can get right: samples
-that it cannot would bend a logistic regression around them.
+The model guesses every label of the pool, and each sample chosen is the candidate that most raises
+a nearest neighbour's agreement with the guesses. Half of the candidates are those that a logistic
+regression is least sure of, which serve it and the SVM. None lies far on the wrong side of the
+best linear boundary, where it would bend the logistic regression around itself.
 """
 
 import functools
-from typing import NamedTuple
+import warnings
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,11 +16,13 @@ import numpy as np
 from jax import Array, lax
 
 from fsl_jax.learners.geometry import product
-from fsl_jax.learners.solving import solve_positive
 from fsl_jax.sequential import graph
-from fsl_jax.sequential.pool import squared_distances
-from fsl_jax.sequential.selection import Situation, Strategy
-from fsl_jax.sequential.uncertainty import highest
+from fsl_jax.sequential.selection import FEW_LABELS, Situation, Strategy
+from fsl_jax.sequential.uncertainty import highest, margins
+
+_COMPONENTS = 50  # In which neighbours are found.
+_LEAST_LEAD, _UNSURE = -1.0, 1000
+_JUDGES_COST = 50.0  # scikit-learn's C of 1, on pixels whose total variance is about 50.
 
 
 class Pupil(NamedTuple):
@@ -29,94 +33,95 @@ class Pupil(NamedTuple):
     distances: Array
 
 
-def judges(
-    *,
-    probes: int = 30_000,
-    candidates: int = 32,
-    early_candidates: int = 256,
-    lead: float = 0.0,
-    focus: float = 0.5,
-) -> Strategy:
-    """Each sample is the best of some random candidates, by its effect on the probes.
+class Linear:
+    """A logistic regression that goes on from its last fit."""
+
+    def __init__(self, cost: float, steps: int) -> None:
+        from sklearn.linear_model import LogisticRegression  # Slow to import.
+
+        self._model = LogisticRegression(C=cost, max_iter=steps)
+
+    def logits(self, points: Array, rows: np.ndarray, labels: np.ndarray, classes: int) -> Array:
+        """[n, classes] for all `points`, after fitting `rows`. Absent classes get low ones."""
+        present, weights = np.unique(labels), np.zeros((classes, points.shape[1] + 1), np.float32)
+        weights[:, -1] = np.where(np.isin(range(classes), present), 0, -1e4)
+        if len(present) > 1:
+            self._model.warm_start = np.array_equal(getattr(self._model, "classes_", []), present)
+            with warnings.catch_warnings(action="ignore"):  # It need not converge.
+                self._model.fit(np.asarray(points)[rows], labels)
+            # Of two classes, only the second has weights.
+            weights[present[-len(self._model.coef_) :]] = np.c_[
+                self._model.coef_, self._model.intercept_
+            ]
+        return _affine(points, weights)
+
+
+class Lesson:
+    """What the strategy remembers from batch to batch."""
+
+    def __init__(self, situation: Situation, key: Array, probes: int) -> None:
+        self.points = situation.pool.common[:, :_COMPONENTS]
+        self.pupil = first_pupil(self.points, situation.rows, key, min(probes, len(self.points)))
+        self.student, self._teacher = Linear(_JUDGES_COST, 15), Linear(_JUDGES_COST / 10, 40)
+        self._taught_at = -1
+
+    def teachers_logits(self, situation: Situation, guesses: Array) -> Array:
+        """Of the best linear classifier, which is fitted again whenever the labels have doubled."""
+        if len(situation.rows) > 2 * self._taught_at:
+            rows, self._taught_at = np.asarray(self.pupil.probes), len(situation.rows)
+            given = situation.pool.common, rows, np.asarray(guesses)[rows], situation.classes
+            self._logits = self._teacher.logits(*given)
+        return self._logits
+
+
+def judges(*, probes: int = 20_000, candidates: int = 16, linear_share: float = 0.5) -> Strategy:
+    """Each sample is the best of some candidates, by its effect on the probes.
 
     Args:
         probes: Samples of the pool on which agreement is counted.
-        candidates: For each sample chosen, from 500 labels on.
-        early_candidates: The same below 500 labels.
-        lead: A candidate's guess must lead by this much, in logits, in a linear classifier that
-            is fitted to all the guesses.
-        focus: The share of the candidates that the pupil now gets wrong.
+        candidates: For each sample chosen; eight times as many below 250 labels.
+        linear_share: From 250 labels on, the share of the samples whose candidates the logistic
+            regression is least sure of. The others' are random, and half of them 1-NN's mistakes.
     """
 
-    def choose(
-        situation: Situation, count: int, key: Array, memory: tuple | None
-    ) -> tuple[Array, tuple]:
-        common, scores = situation.pool.common, situation.belief.scores
-        probe_key, key = jax.random.split(key)
-        guesses = scores.argmax(1).at[situation.rows].set(situation.labels)
-        pupil, linear = memory or (
-            first_pupil(common, situation.rows, probe_key, min(max(probes, 1), len(common))),
-            jnp.zeros((common.shape[1] + 1, situation.classes)),
-        )
-        linear, leads = fit_linear(linear, common, guesses, 10 if memory else 100)
-        size = max(early_candidates if len(situation.rows) < 500 else candidates, 1)
-        given = common, guesses, situation.open, leads > lead, focus, key
-        rows, pupil = teach(pupil, *given, count, size)
-        return rows, (pupil, linear)
+    def choose(situation: Situation, count: int, key: Array, memory: Any) -> tuple[Array, Lesson]:
+        common, rows, labels = situation.pool.common, situation.rows, situation.labels
+        lesson = memory or Lesson(situation, key, probes)
+        guesses = np.array(_answers(situation.belief.scores))
+        guesses[rows] = labels
+        teacher = student = lesson.teachers_logits(situation, jnp.asarray(guesses))
+        size, linear = 8 * candidates, 0
+        if len(rows) >= FEW_LABELS:
+            size, linear = candidates, int(count * linear_share)
+            student = lesson.student.logits(common, rows, labels, situation.classes)
+        shape = linear, count - linear, max(min(size, (len(common) - len(rows)) // count), 1)
+        dealt = _candidates(lesson.pupil, guesses, teacher, student, situation.open, key, shape)
+        chosen, lesson.pupil = teach(lesson.pupil, lesson.points, guesses, dealt)
+        return chosen, lesson
 
     return Strategy(choose)
 
 
 @jax.jit
-def fit_linear(weights: Array, points: Array, labels: Array, steps: int) -> tuple[Array, Array]:
-    """Goes on with softmax regression, by Böhning's bound. Also gives each label's lead."""
-    inputs = jnp.pad(points, ((0, 0), (0, 1)), constant_values=1).T
-    right = jax.nn.one_hot(labels, weights.shape[1], axis=0)
-    bound = product(inputs, inputs.T) / 8 + 1e-2 * jnp.eye(len(inputs))
-    inverse = solve_positive(bound, jnp.eye(len(inputs)))
+def teach(pupil: Pupil, points: Array, guesses: Array, candidates: Array) -> tuple[Array, Pupil]:
+    """Takes the best of each row of `candidates` [picks, size] in turn."""
+    columns, wanted = 2 * points[pupil.probes].T, guesses[pupil.probes]
+    lengths = (columns**2).sum(0) / 4
 
-    def step(_: int, weights: Array) -> Array:
-        errors = jax.nn.softmax(weights.T @ inputs, axis=0) - right
-        return weights - inverse @ (inputs @ errors.T)
+    def pick(state: tuple[Pupil, Array], rows: Array) -> tuple[tuple[Pupil, Array], Array]:
+        pupil, is_right = state
+        distances = (points[rows] ** 2).sum(1)[:, None] + lengths - product(points[rows], columns)
+        is_nearer, agrees = distances < pupil.distances, guesses[rows, None] == wanted
+        best = jnp.where(is_nearer, agrees - is_right, 0).sum(1).argmax()
+        now = (rows[best], distances[best], agrees[best])
+        before = pupil.nearest, pupil.distances, is_right
+        nearest, shortest, is_right = jax.tree.map(
+            functools.partial(jnp.where, is_nearer[best]), now, before
+        )
+        return (Pupil(pupil.probes, nearest, shortest), is_right), rows[best]
 
-    weights = lax.fori_loop(0, steps, step, weights)
-    logits = weights.T @ inputs
-    return weights, (logits * right).sum(0) - jnp.where(right, -jnp.inf, logits).max(0)
-
-
-@functools.partial(jax.jit, static_argnums=(7, 8))
-def teach(
-    pupil: Pupil,
-    points: Array,
-    guesses: Array,
-    allowed: Array,
-    suitable: Array,
-    focus: float,
-    key: Array,
-    count: int,
-    size: int,
-) -> tuple[Array, Pupil]:
-    """Chooses `count` rows, each the best of `size` candidates of its own."""
-    probes, wanted = points[pupil.probes], guesses[pupil.probes]
-    is_wrong = jnp.zeros(len(points), bool).at[pupil.probes].set(guesses[pupil.nearest] != wanted)
-    chances = jnp.where(is_wrong, focus / jnp.maximum(is_wrong.mean(), 1e-6), 0) + 1 - focus
-    priorities = jnp.log(chances + 1e-9) + jax.random.gumbel(key, chances.shape) + 100 * suitable
-    # Dealt in turn, so that every pick has an open candidate even as the pool runs out.
-    size = min(size, len(points) // count)
-    dealt = highest(priorities, allowed, count * size).reshape(size, count).T
-
-    def pick(pupil: Pupil, rows: Array) -> tuple[Pupil, Array]:
-        distances = squared_distances(points[rows], probes)
-        change = (guesses[rows, None] == wanted) * 1.0 - (guesses[pupil.nearest] == wanted)
-        gains = jnp.where(distances < pupil.distances, change, 0).sum(1)
-        best = jnp.where(allowed[rows], gains, -jnp.inf).argmax()
-        is_nearer = distances[best] < pupil.distances
-        nearest = jnp.where(is_nearer, rows[best], pupil.nearest)
-        return Pupil(pupil.probes, nearest, jnp.minimum(distances[best], pupil.distances)), rows[
-            best
-        ]
-
-    pupil, rows = lax.scan(pick, pupil, dealt)
+    start = pupil, jnp.float32(guesses[pupil.nearest] == wanted)
+    (pupil, _), rows = lax.scan(pick, start, candidates)
     return rows, pupil
 
 
@@ -126,3 +131,44 @@ def first_pupil(points: Array, rows: np.ndarray, key: Array, count: int) -> Pupi
         return Pupil(probes, jnp.zeros(count, int), jnp.full(count, jnp.inf))
     places, distances = graph.nearest(points[probes], points[rows], 1)
     return Pupil(probes, jnp.asarray(rows)[places[:, 0]], distances[:, 0])
+
+
+@functools.partial(jax.jit, static_argnums=6)
+def _candidates(
+    pupil: Pupil,
+    guesses: Array,
+    teacher: Array,
+    student: Array,
+    allowed: Array,
+    key: Array,
+    shape: tuple[int, int, int],
+) -> Array:
+    """[picks, size], all different. `shape` is the linear picks, the other picks, and the size."""
+    (linear, others, size), keys = shape, jax.random.split(key, 3)
+    leads = teacher[jnp.arange(len(guesses)), guesses] - teacher.max(1)
+    bonus = 1e3 * (leads > _LEAST_LEAD)  # The rest are taken only when the pool runs out.
+    unsure = highest(
+        bonus - margins(student), allowed, min(max(_UNSURE, linear * size), len(allowed))
+    )
+    rows = unsure[
+        highest(jax.random.uniform(keys[0], unsure.shape), allowed[unsure], linear * size)
+    ]
+    is_wrong = (
+        jnp.zeros(len(guesses))
+        .at[pupil.probes]
+        .set(guesses[pupil.nearest] != guesses[pupil.probes])
+    )
+    chances = 1 + is_wrong / jnp.maximum(is_wrong.mean(), 1e-6)
+    priorities = bonus + jnp.log(chances) + jax.random.gumbel(keys[1], chances.shape)
+    more = highest(priorities, allowed.at[rows].set(False), others * size)
+    return jnp.concatenate([rows, jax.random.permutation(keys[2], more)]).reshape(-1, size)
+
+
+@jax.jit
+def _affine(points: Array, weights: Array) -> Array:
+    return product(points, weights[:, :-1].T) + weights[:, -1]
+
+
+@jax.jit
+def _answers(scores: Array) -> Array:
+    return scores.argmax(1)

@@ -2,16 +2,20 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.special import entr
 
 from fsl_jax.learners.geometry import product
-from fsl_jax.sequential.selection import Situation, Strategy
+from fsl_jax.sequential.belief import Belief
+from fsl_jax.sequential.selection import FEW_LABELS, Situation, Strategy
 
 _SHARPNESS = 10.0  # Turns scores near 0 and 1 into logits.
+_SETTLED = 1000  # Labels.
 
 
 def random() -> Strategy:
@@ -49,28 +53,48 @@ def badge(*, candidates: int = 4096) -> Strategy:
     return Strategy(choose)
 
 
-def diverse_margin(*, candidates: int = 300, early_candidates: int = 1500) -> Strategy:
+class Shortlist(NamedTuple):
+    """Some `rows` of the pool, rising, and the model's belief about them alone."""
+
+    rows: np.ndarray
+    belief: Belief
+
+
+def diverse_margin(
+    *, candidates: int = 300, early_candidates: int = 1500, shortlist: int = 12_000
+) -> Strategy:
     """Among the samples of least margin, those whose labels would say most about the others.
 
-    Below 250 labels there are `early_candidates`, and from then on `candidates`.
+    Args:
+        candidates: How many those are.
+        early_candidates: The same below 250 labels.
+        shortlist: From 1,000 labels on, the model follows only so many samples of least margin,
+            until half of them are labelled. Most of a pool is never in doubt again.
     """
 
-    def choose(situation: Situation, count: int, key: Array, memory: None) -> tuple[Array, None]:
-        belief, size = (
-            situation.belief,
-            early_candidates if len(situation.rows) < 250 else candidates,
-        )
-        size = min(max(size, count), len(situation.pool))
-        # With under two classes there is no boundary to be near.
-        has_boundary = len(set(situation.labels)) > 1
-        values = (
-            -margins(belief.scores)
-            if has_boundary
-            else jax.random.uniform(key, belief.variances.shape)
-        )
-        rows = highest(values, situation.open, size)
-        given = belief.covariance(rows), situation.open[rows], belief.kernel.ridge
-        return rows[most_explaining(*given, count)], None
+    def followed(situation: Situation, last: Shortlist | None) -> Shortlist:
+        known, labels = situation.rows, situation.labels
+        is_current = last and last.belief.kernel == situation.model.kernel(len(known))
+        if last and is_current and np.isin(last.rows, known).mean() < 0.5:
+            new = slice(last.belief.label_count, None)
+            belief = last.belief.told(np.searchsorted(last.rows, known[new]), labels[new])
+            return Shortlist(last.rows, belief)
+        rows = np.sort(highest(-margins(situation.belief.scores), situation.open, shortlist))
+        return Shortlist(rows, situation.belief.about(rows))
+
+    def choose(situation: Situation, count: int, key: Array, memory: Any) -> tuple[Array, Any]:
+        known, samples = len(situation.rows), len(situation.pool)
+        if known >= _SETTLED and 2 * count <= shortlist < samples - known:
+            rows, belief = memory = followed(situation, memory)
+        else:
+            rows, belief, memory = np.arange(samples), situation.belief, None
+        values, allowed = -margins(belief.scores), jnp.asarray(np.asarray(situation.open)[rows])
+        if len(set(situation.labels)) < 2:  # There is no boundary to be near.
+            values = jax.random.uniform(key, values.shape)
+        size = early_candidates if known < FEW_LABELS else candidates
+        near = highest(values, allowed, min(max(size, count), len(rows)))
+        picks = most_explaining(belief.covariance(near), allowed[near], belief.kernel.ridge, count)
+        return jnp.asarray(rows[near[picks]]), memory
 
     return Strategy(choose)
 

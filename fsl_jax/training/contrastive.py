@@ -34,7 +34,10 @@ class Embeddings(nn.Module):
 
 def contrastive(backbone: nn.Module, augment: Augmentation) -> Objective:
     """Makes each of two views of an image recognise the other's positions. It reads no label."""
-    require(isinstance(backbone, Backbone), "Contrastive training needs one fsl_jax.Backbone.")
+    require(
+        isinstance(backbone, Backbone),
+        "Contrastive training needs an fsl_jax.Backbone, and backbone.members=1.",
+    )
     embeddings = Embeddings()
 
     def init(key: Array, images: Array) -> Variables:

@@ -59,7 +59,7 @@ def multi_head(
         episode, heads = Batch(batch.images, labels), params["head"][_SOURCE_HEADS]
         outcome, answers = rehearsed(learner, shape, augment, params, state, episode, key, progress)
         if outcome.maps is None:
-            raise UserError("train.objective=multi_head needs learner.name=multi_head.")
+            raise UserError("train.objective=multi_head suits only that learner. Set it to auto.")
         size = shape.support_size
         terms = (
             losses.cross_entropy(outcome.log_probabilities, answers),

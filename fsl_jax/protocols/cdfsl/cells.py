@@ -67,7 +67,8 @@ class TargetData:
         self._decode_pool(rows)
         pixels, names = self._pool.images, {"": list(map(str, rows))}
         digest = cache.pixel_digest(pixels, rows)
-        return ImageSet(self.name, "unlabelled", gathered((pixels, rows)), names, digest)
+        images, departures = gathered((pixels, rows)), self.unlabeled_departures
+        return ImageSet(self.name, "unlabelled", images, names, digest, departures)
 
     @functools.cached_property
     def episode_pools(self) -> tuple[ImageSet, np.ndarray] | None:

@@ -60,10 +60,8 @@ def _training_work(recipe: Recipe) -> Work:
     shape, groups = (train.batch_size,), 1
     if model.training_learner:
         candidates = (train.candidates,) * (train.mining != "none")
-        shape, groups = (
-            (*candidates, train.ways * (train.shots + train.queries)),
-            train.episodes_per_step,
-        )
+        shape = (*candidates, train.ways * (train.shots + train.queries))
+        groups = train.episodes_per_step
     variables = jax.eval_shape(objective.init, _key(), _images(recipe, 2))
     batch = Batch(_like((*shape, *model.image_shape), np.uint8), _like(shape, np.int32))
     arguments = *split_variables(variables), batch, _key(), np.float32(0)

@@ -28,7 +28,7 @@ def _of_training(config: ConfigDict, cell: Cell, weights: Weights | None) -> lis
         allowed.add(unlabeled_name(cell.target.name))
     if others := [name for name in weights.seen if name not in allowed]:
         return [f"the backbone was trained on {' and '.join(others)}, where only {_SOURCE} may be"]
-    return [f"in the source, {reason}" for reason in weights.departures]
+    return [f"in training, {reason}" for reason in weights.departures]
 
 
 def _of_data(config: ConfigDict, cell: Cell) -> list[str]:

@@ -14,7 +14,14 @@ from fsl_jax.protocols.weights import Weights, model_folder, save_weights
 from fsl_jax.reports import leaderboard, tables
 from fsl_jax.reports.results import Results
 
-_PLACES = ("data.path", "eval.paths.", "eval.unlabeled.lists", "resources.", "name")
+_PLACES = (
+    "backbone.weights",
+    "data.path",
+    "eval.paths.",
+    "eval.unlabeled.lists",
+    "resources.",
+    "name",
+)
 
 _README = """\
 # CD-FSL challenge, Track {track}
@@ -27,18 +34,23 @@ _README = """\
 {notes}
 ## Reproducing it
 
-With fsl_jax {version}, in this folder, and with the data sets in `DIR`:
+With fsl_jax {version}, in this folder, and with the data sets in `DIR`, this tests the weights:
 
 ```sh
-# Test the weights that are here.
 fsl-jax run --config=experiment.py --data_dir=DIR --config.train.steps=0 --config.backbone.weights=.
-# Train and test.
-fsl-jax run --config=experiment.py --data_dir=DIR
 ```
+
+{training}
 
 fsl_jax reimplements the challenge's evaluation code; its `docs/cdfsl.md` lists the differences. The
 challenge also asks for a paper of 2 to 4 pages, and for a public link to the code and the weights.
 """
+
+_FROM_SCRATCH = "Without its last two flags, it trains them first."
+_FROM_ANOTHER_RUN = (
+    "They descend from another run's weights. To train them again, repeat that run's command, and "
+    "give its workdir to `--config.backbone.weights` in place of the last two flags."
+)
 
 _EXPERIMENT = '''\
 """The settings of this submission, where they differ from fsl_jax {version}'s defaults."""
@@ -83,5 +95,6 @@ def write(
         verdict=leaderboard.verdict(results.summary),
         notes="".join(f"- {tables.markdown_text(note)}\n" for note in results.notes()),
         version=version,
+        training=_FROM_ANOTHER_RUN if config.backbone.weights else _FROM_SCRATCH,
     )
     files.write(folder / "README.md", readme)

@@ -16,6 +16,7 @@ from fsl_jax.data import index_lists
 from fsl_jax.data.sampling import shuffled
 from fsl_jax.errors import require
 from fsl_jax.keys import purpose_key
+from fsl_jax.parallel import one_blas_thread
 from fsl_jax.progress import progress_bar
 from fsl_jax.protocols import workdir
 from fsl_jax.protocols.factories import configured
@@ -39,7 +40,7 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> ActiveResult
     folder = folder or publishing.default_workdir(config, named)
     record = workdir.make_record(identity.in_use(config), named | digests)
 
-    with workdir.claim(folder, record):
+    with workdir.claim(folder, record), one_blas_thread():
         (folder / "lists").mkdir(exist_ok=True)
         lists = [runs.listed(k, folder / f"lists/run_{k}.txt") for k in range(len(runs.starts))]
         rows: list[dict[str, Any]] = []
@@ -99,7 +100,7 @@ class _Runs:
         """The settings that decide the lists, and digests of the data and code that do."""
         config, prefixes = self._config, ["protocol", "data.features", "data.validation"]
         if not self._is_listed:
-            prefixes += ["seed", "strategy.", "model."]
+            prefixes += ["seed", "strategy.", "model.gamma", "model.ridge", "model.graph"]
         named = publishing.settings_under(config, *prefixes)
         if config.eval.lists or config.eval.initial_sets:
             named["the given samples"] = f"digest {publishing.fingerprint(*self.starts)}"
@@ -160,10 +161,8 @@ class _Runs:
     def _chosen(self, number: int) -> Iterator[np.ndarray]:
         """Only the oracle holds the labels."""
         pool, budget = self.samples.pool, self._config.eval.budget
-        oracle, initial = (
-            Oracle(self.samples.labels[pool], budget),
-            np.searchsorted(pool, self.starts[number]),
-        )
+        oracle = Oracle(self.samples.labels[pool], budget)
+        initial = np.searchsorted(pool, self.starts[number])
         situation = Situation(
             self._pool, self._model, self.samples.classes, initial, oracle(initial)
         )

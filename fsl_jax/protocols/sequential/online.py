@@ -9,6 +9,7 @@ from fsl_jax.config import identity
 from fsl_jax.data import index_lists
 from fsl_jax.data.sampling import shuffled
 from fsl_jax.errors import require
+from fsl_jax.parallel import one_blas_thread
 from fsl_jax.progress import progress_bar
 from fsl_jax.protocols import workdir
 from fsl_jax.protocols.factories import configured
@@ -38,7 +39,8 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> OnlineResult
     # Nothing learnt is stored, so any online run may follow another in its workdir.
     record = workdir.make_record(identity.in_use(config), {"protocol": "online"})
 
-    with workdir.claim(folder, record), progress_bar("Learning", len(streams), "run") as bar:
+    bar = progress_bar("Learning", len(streams), "run")
+    with workdir.claim(folder, record), one_blas_thread(), bar:
         used = np.unique(np.concatenate([np.concatenate(each) for each in streams]))
         (features,) = samples.features(samples.images[used])
         rows, mistakes, lines = [], [], []
