@@ -17,7 +17,7 @@ lint: .venv/installed
 	$(BIN)/mypy
 
 parity: .venv/installed $(PEERS)/installed
-	PEER_PYTHON=$(PEERS)/bin/python $(BIN)/pytest -sv benchmarks/test_parity.py $(ARGS)
+	PEER_PYTHON=$(PEERS)/bin/python $(BIN)/pytest -sv benchmarks/test_*parity.py $(ARGS)
 
 benchmark: .venv/installed $(PEERS)/installed
 	$(BIN)/python -m benchmarks.speed --peer=$(PEERS)/bin/python --data_dir=$(DATA_DIR) $(ARGS)

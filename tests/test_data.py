@@ -19,7 +19,9 @@ from tests import toy_data
 def load(tmp_path):
     def load(name, root=tmp_path / "data", split="test", size=16):
         channels = catalog.describe(name).channels
-        return catalog.load(name, split, catalog.Location(root), size, channels, tmp_path / "cache")
+        return catalog.load(
+            name, split, catalog.Location(root), Decoding(size, channels), tmp_path / "cache"
+        )
 
     return load
 

@@ -5,6 +5,7 @@ import pytest
 
 import fsl_jax
 from fsl_jax.data import catalog, splits
+from fsl_jax.data.decoding import Decoding
 
 
 @pytest.mark.parametrize("name", ["omniglot", "cifar_fs", "mini_imagenet", "tiered_imagenet"])
@@ -21,7 +22,8 @@ def test_class_splits_are_the_published_ones(split_lists, name, split):
 def test_whole_benchmarks_have_the_official_counts(real_data, cache_dir, name, size, classes):
     location, channels = catalog.Location(real_data / name), catalog.describe(name).channels
     parts = [
-        catalog.load(name, split, location, size, channels, cache_dir) for split in splits.SPLITS
+        catalog.load(name, split, location, Decoding(size, channels), cache_dir)
+        for split in splits.SPLITS
     ]
     assert tuple(len(part.classes) for part in parts) == classes
     assert not any(map(catalog.departures, parts))
@@ -32,7 +34,7 @@ def test_whole_benchmarks_have_the_official_counts(real_data, cache_dir, name, s
 
 def test_imagenet_folders_are_split_as_mini_imagenet(real_data, cache_dir):
     location = catalog.Location(real_data / "tiny_imagenet/tiny-imagenet-200")
-    images = catalog.load("mini_imagenet", "test", location, 84, 3, cache_dir)
+    images = catalog.load("mini_imagenet", "test", location, Decoding(84, 3), cache_dir)
     assert catalog.departures(images) == [
         "the test split has 5 classes and 600 images, not 20 and 12,000"
     ]

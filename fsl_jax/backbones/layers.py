@@ -9,6 +9,7 @@ import functools
 from typing import ClassVar
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -18,8 +19,8 @@ from fsl_jax.backbones.fusion import computed_once
 from fsl_jax.backbones.pooling import first_layer_moments, max_pool_2x2, pooled_first_layer
 from fsl_jax.parallel import total_over_images
 
-_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
+IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+IMAGENET_DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 _MOMENTUM = 0.9  # PyTorch's 0.1.
 TRAINING = "training"
 """A collection given in training alone: its `key`, and the `progress` from 0 to 1."""
@@ -62,11 +63,18 @@ class Backbone(nn.Module):
         return entering, nn.relu(self.last_block(entering, batch_mask))
 
 
+def enlarged(images: Array, side: int) -> Array:
+    """Bicubically, if they are smaller than `side`."""
+    if images.shape[1] >= side:
+        return images
+    return jax.image.resize(images, (len(images), side, side, images.shape[3]), "cubic").clip(0, 1)
+
+
 def standardise(images: Array) -> Array:
     """Centres colour images. Grey ones stay as they are, so that padding is their background."""
     if images.shape[-1] != 3:
         return images
-    return (images - _IMAGENET_MEAN) / _IMAGENET_DEVIATION
+    return (images - IMAGENET_MEAN) / IMAGENET_DEVIATION
 
 
 class ConvNorm(nn.Module):

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fsl_jax.backbones.layers import CONSTANTS, Backbone, ConvNorm, standardise
+from fsl_jax.backbones.layers import CONSTANTS, Backbone, ConvNorm, enlarged, standardise
 from fsl_jax.backbones.pooling import max_pool_3x3
 from fsl_jax.backbones.split_attention import SplitAttention
 from fsl_jax.errors import require
@@ -49,6 +49,7 @@ class ResNet10(Backbone):
         groups: Split attention's cardinality.
         projected: End with the fixed random projection of Liu et al. (2020), which drops one
             feature.
+        input_size: Smaller images are first enlarged to this side.
     """
 
     width: int = 64
@@ -58,6 +59,7 @@ class ResNet10(Backbone):
     radix: int = 0
     groups: int = 1
     projected: bool = False
+    input_size: int = 0
     splits_images = True
 
     def __post_init__(self) -> None:
@@ -84,7 +86,8 @@ class ResNet10(Backbone):
             )
 
     def trunk(self, images: Array, batch_mask: Array | None = None) -> Array:
-        maps = max_pool_3x3(nn.relu(self.stem(standardise(images), batch_mask)))
+        images = standardise(enlarged(images, self.input_size))
+        maps = max_pool_3x3(nn.relu(self.stem(images, batch_mask)))
         for block in self.blocks:
             maps = block(maps, batch_mask)
         return maps

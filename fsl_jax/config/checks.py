@@ -40,6 +40,12 @@ _RANGES = {
         for name in ("resnet10", "resnet18")
         for option, bounds in _RESNET.items()
     },
+    "backbone.resnet50.width": (1, 1024),
+    **{f"backbone.vit.{key}": (1, 4096) for key in ("width", "depth", "heads", "patch", "grid")},
+    **{
+        f"backbone.{name}.input_size": (0, 1024)
+        for name in ("resnet10", "resnet18", "resnet50", "vit")
+    },
     "backbone.resnet12_dense.width": (1, 1024),
     "backbone.resnet12_dense.drop_rate": (0, 0.9),
     "backbone.resnet12.width": (1, 1024),

@@ -45,6 +45,7 @@ def default_config() -> ConfigDict:
             "backbone": {
                 "name": "conv4",
                 "weights": "",
+                "enlarge": True,
                 "members": 1,
                 "variants": (),
                 **option_sections(BACKBONES),

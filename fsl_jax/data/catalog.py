@@ -41,6 +41,7 @@ class Dataset(NamedTuple):
         rotate: Add each class's quarter turns as new classes.
         note: Printed with results.
         first_size: The side to which CD-FSL squashes its images before all else; 0 for none.
+        from_imagenet: Whether published backbones have been trained on its test classes.
     """
 
     read: Callable[[Location, str], Source]
@@ -51,6 +52,7 @@ class Dataset(NamedTuple):
     rotate: bool = False
     note: str = ""
     first_size: int = 0
+    from_imagenet: bool = False
 
 
 def _class_folders(name: str, location: Location, split: str) -> Source:
@@ -89,6 +91,7 @@ DATASETS = {
         "Make it from ImageNet with https://github.com/yaoyao-liu/mini-imagenet-tools. Layouts: "
         "<WordNet id>/*.jpg, alone or under train/, val/ and test/.",
         Benchmark(84, (38_400, 9_600, 12_000)),
+        from_imagenet=True,
     ),
     "tiered_imagenet": Dataset(
         lambda location, split: tiered.read(location.root, split),
@@ -97,6 +100,7 @@ DATASETS = {
         "{train,val,test}_labels.pkl, or <WordNet id>/*.jpg, alone or under train/, val/ and "
         "test/.",
         Benchmark(84, (448_695, 124_261, 206_209)),
+        from_imagenet=True,
     ),
     **{
         name: Dataset(functools.partial(_target, name), each.guidance, first_size=each.first_size)
@@ -141,11 +145,11 @@ def find(name: str, split: str, location: Location) -> Source:
 
 
 def load(
-    name: str, split: str, location: Location, size: int, channels: int, cache_dir: Path
+    name: str, split: str, location: Location, decoding: Decoding, cache_dir: Path
 ) -> ImageSet:
-    """One split, decoded to [n, size, size, channels] on first use and mapped from then on."""
+    """One split, decoded on first use and mapped from then on."""
     dataset, source = describe(name), find(name, split, location)
-    images = cache.cached(name, split, source, Decoding(size, channels, dataset.invert), cache_dir)
+    images = cache.cached(name, split, source, decoding._replace(invert=dataset.invert), cache_dir)
     return images.with_rotations() if dataset.rotate else images
 
 

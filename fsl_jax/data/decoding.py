@@ -1,5 +1,6 @@
 """Turns an image file into pixels of a fixed size."""
 
+import math
 import warnings
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ class Decoding(NamedTuple):
         zoom: If not 0, CD-FSL's way: squash bilinearly to so many times `size`, and crop the
             centre. Otherwise the whole frame is squashed with a Lanczos filter.
         first_size: If not 0, first squash to this side with a bicubic filter.
+        library: With `zoom`, do as `timm` or `transformers` does: bring the shorter side to so
+            many times `size`, bicubically. They round the crop's place differently.
     """
 
     size: int
@@ -30,6 +33,7 @@ class Decoding(NamedTuple):
     invert: bool = False
     zoom: float = 0.0
     first_size: int = 0
+    library: str = ""
 
     def __call__(self, picture: Picture) -> np.ndarray:
         """uint8 [size, size, channels], upright."""
@@ -50,10 +54,14 @@ class Decoding(NamedTuple):
             image = image.resize((self.first_size,) * 2, Image.Resampling.BICUBIC)
         if not self.zoom:
             return image.resize((self.size,) * 2, Image.Resampling.LANCZOS)
-        side = int(self.zoom * self.size)
-        start = round((side - self.size) / 2)
-        box = start, start, start + self.size, start + self.size
-        return image.resize((side, side), Image.Resampling.BILINEAR).crop(box)
+        sides, resampling = [int(self.zoom * self.size)] * 2, Image.Resampling.BILINEAR
+        if self.library:
+            shorter, resampling = int(self.zoom * self.size + 1e-6), Image.Resampling.BICUBIC
+            sides = [shorter * side // min(image.size) for side in image.size]
+        rounded = math.floor if self.library == "transformers" else round
+        left, top = (rounded((side - self.size) / 2) for side in sides)
+        box = left, top, left + self.size, top + self.size
+        return image.resize((sides[0], sides[1]), resampling).crop(box)
 
 
 def _open(content: object) -> Image.Image:

@@ -1,12 +1,15 @@
-"""Finds the data sets that a config names."""
+"""Finds the data sets and the weights that a config names."""
 
 import dataclasses
+import functools
 from pathlib import Path
 
 from ml_collections import ConfigDict
 
 from fsl_jax.data import catalog
+from fsl_jax.data.decoding import Decoding
 from fsl_jax.data.image_set import ImageSet
+from fsl_jax.protocols.weights import FILE_NAME, Weights, find_weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,10 +17,10 @@ class Inputs:
     config: ConfigDict
     data_dir: Path
     cache_dir: Path
+    _found: dict[str, Weights] = dataclasses.field(default_factory=dict)
 
-    def load(self, name: str, split: str, channels: int) -> ImageSet:
-        size = self.config.data.image_size
-        return catalog.load(name, split, self.location(name), size, channels, self.cache_dir)
+    def load(self, name: str, split: str) -> ImageSet:
+        return catalog.load(name, split, self.location(name), self.decoding, self.cache_dir)
 
     def location(self, name: str) -> catalog.Location:
         data = self.config.data
@@ -25,3 +28,20 @@ class Inputs:
         setting = "data.path" if name == data.name else f"eval.paths.{name}"
         root = Path(str(given)).expanduser() if given else self.data_dir / name
         return catalog.Location(root, data.split_fractions, data.split_seed, setting)
+
+    def weights(self, given: str) -> Weights | None:
+        if given and given not in self._found:
+            self._found[given] = find_weights(given)
+        return self._found.get(given)
+
+    @functools.cached_property
+    def decoding(self) -> Decoding:
+        """Given weights decide the channels and, if they descend from published ones, the frame."""
+        data, given = self.config.data, self.config.backbone.weights
+        # The several models of one run agree on those.
+        several = Path(given).expanduser().glob(f"models/*/{FILE_NAME}") if given else ()
+        if not (
+            weights := self.weights(min((str(file.parent) for file in several), default=given))
+        ):
+            return Decoding(data.image_size, catalog.describe(data.name).channels)
+        return Decoding(data.image_size, weights.image_shape[2], **weights.framing or {})

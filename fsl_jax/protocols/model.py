@@ -87,6 +87,8 @@ def build_model(config: ConfigDict, pretrained: Weights | None) -> Model:
     if pretrained:
         _adopt(config.backbone, pretrained.backbone)
     factory, options = configured("backbone", config.backbone, BACKBONES)
+    if "input_size" in options and not config.backbone.enlarge:
+        options["input_size"] = 0
     members = [factory(**options | each) for each in by_member(config, config.backbone.variants)]
     require(isinstance(members[0], nn.Module), f"{config.backbone.name} must give a Linen module.")
     backbone = Ensemble(tuple(members)) if len(members) > 1 else members[0]

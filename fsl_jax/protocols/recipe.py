@@ -35,9 +35,9 @@ class Recipe:
     def __init__(
         self, config: ConfigDict, inputs: Inputs, unlabeled: Callable[[], ImageSet] | None = None
     ) -> None:
-        given, train = config.backbone.weights, config.train
+        train = config.train
         self.config, self._inputs = config, inputs
-        self.model = build_model(config, load_weights(Path(given).expanduser()) if given else None)
+        self.model = build_model(config, inputs.weights(config.backbone.weights))
         self.pretraining = None
         if train.steps and train.pretrain.ratio:
             self.pretraining = Recipe(_pretraining_config(config), inputs, unlabeled)

@@ -63,9 +63,7 @@ class SourceTraining:
         self._config, self._model, self._unlabeled = config, model, unlabeled
         train = config.train
         splits = ("train", "val") if train.validation_episodes else ("train",)
-        self._data = {
-            split: inputs.load(config.data.name, split, model.image_shape[2]) for split in splits
-        }
+        self._data = {split: inputs.load(config.data.name, split) for split in splits}
         self._images = images = _with_unlabeled(self._data["train"], unlabeled)
         self._objective = make_objective(config, model, len(images.classes))
         self._sample: Callable[[np.ndarray], Draw]
@@ -185,7 +183,16 @@ class SourceTraining:
                 "mining": train.mining,
             }
         shape = list(self._model.image_shape)
-        return Weights(variables, backbone, shape, episodic, step, seen, departures)
+        return Weights(
+            variables,
+            backbone,
+            shape,
+            episodic,
+            step,
+            seen,
+            departures,
+            start.framing if start else None,
+        )
 
 
 def _with_unlabeled(images: ImageSet, unlabeled: ImageSet | None) -> ImageSet:

@@ -65,7 +65,7 @@ class Subject:
     def _load_base(self, inputs: Inputs) -> ImageSet:
         name = self._config.learner.name
         try:
-            return inputs.load(self._config.data.name, "train", self._model.image_shape[2])
+            return inputs.load(self._config.data.name, "train")
         except UserError as error:
             mend = f" unless learner.{name}.centre=false" * (
                 "centre" in self._config.learner.get(name, {})

@@ -17,7 +17,7 @@ from fsl_jax.parallel import Resources
 from fsl_jax.protocols.inputs import Inputs
 from fsl_jax.protocols.model import Model
 from fsl_jax.protocols.subject import Subject
-from fsl_jax.protocols.weights import Weights
+from fsl_jax.protocols.weights import OUTSIDE, Weights
 from fsl_jax.reports import statistics
 
 
@@ -36,8 +36,8 @@ class Testing:
     def __init__(self, config: ConfigDict, model: Model, inputs: Inputs) -> None:
         self._config, self._model = config, model
         self._resources = Resources(**config.resources)
-        names, channels = (config.data.name, *config.eval.datasets), model.image_shape[2]
-        self._sets = {name: inputs.load(name, "test", channels) for name in dict.fromkeys(names)}
+        names = config.data.name, *config.eval.datasets
+        self._sets = {name: inputs.load(name, "test") for name in dict.fromkeys(names)}
         self._lists = self._read() if config.eval.episode_list else self._draw()
         if config.eval.support != "random":
             for name, lists in self._lists.items():
@@ -123,6 +123,10 @@ class Testing:
         reasons, seen = catalog.departures(images), trained.seen if trained else {}
         if leaked := set(images.classes) & {name for each in seen.values() for name in each}:
             reasons.append(f"the backbone has seen {len(leaked)} of the test classes")
+        if OUTSIDE in seen and catalog.describe(images.name).from_imagenet:
+            reasons.append(
+                "the backbone's pretraining overlaps the test classes, which are ImageNet's"
+            )
         if trained and trained.image_shape[0] != images.images.shape[1]:
             reasons.append(f"the backbone was trained at {trained.image_shape[0]} px")
         if settings.support != "random":

@@ -9,10 +9,13 @@ import jax
 from flax import serialization
 
 from fsl_jax import files
+from fsl_jax.backbones import published
 from fsl_jax.errors import UserError, require
 from fsl_jax.learners.base import Variables
 
 FILE_NAME = "weights.msgpack"
+OUTSIDE = "outside data"
+"""Under which `Weights.seen` records a published backbone's pretraining."""
 
 
 class Weights(NamedTuple):
@@ -27,6 +30,7 @@ class Weights(NamedTuple):
         seen: For each data set, the classes used in training or selection, by any run that these
             weights descend from.
         departures: How that data differed from the published benchmarks'.
+        framing: The `zoom` and `library` of the published backbone that these descend from, if any.
     """
 
     variables: Variables
@@ -36,6 +40,7 @@ class Weights(NamedTuple):
     step: int
     seen: dict[str, list[str]]
     departures: list[str]
+    framing: dict[str, Any] | None = None
 
     @property
     def digest(self) -> str:
@@ -60,13 +65,38 @@ def save_weights(workdir: Path, weights: Weights) -> None:
     files.write(workdir / FILE_NAME, serialization.msgpack_serialize(content))
 
 
+def find_weights(given: str) -> Weights:
+    """From a workdir, a published model's folder or, if there is no such folder, the hub."""
+    folder = Path(given).expanduser()
+    # A mistyped workdir, such as runs/a, looks like a hub name too.
+    if (
+        not folder.exists()
+        and published.HUB_NAME.fullmatch(given)
+        and not _holds_runs(folder.parent)
+    ):
+        folder = published.download(given)
+    if (folder / FILE_NAME).exists() or not any(folder.glob("*.safetensors")):
+        return load_weights(folder)
+    name, options, collections, size, zoom, library = published.read(folder)
+    framing = {"zoom": zoom, "library": library}
+    backbone = {"name": name, name: options | {"input_size": size}}
+    return Weights(
+        {"backbone": collections}, backbone, [size, size, 3], {}, 0, {OUTSIDE: []}, [], framing
+    )
+
+
+def _holds_runs(folder: Path) -> bool:
+    return folder.name == "runs" or any(folder.glob(f"*/{FILE_NAME}"))
+
+
 def load_weights(workdir: Path) -> Weights:
     """Tuples and records among the variables come back as dictionaries: see `Model.initialise`."""
     file = workdir / FILE_NAME
     require(
         file.is_file(),
-        f"There is no {file}. backbone.weights must name the workdir of a run that has finished "
-        "training or, if it trained several models, a folder under its models/.",
+        f"There is no {file}. backbone.weights must name a hub model, a folder with its "
+        "safetensors, the workdir of a run that has finished training or, if that trained several "
+        "models, a folder under its models/.",
     )
     try:
         content = serialization.msgpack_restore(file.read_bytes())

@@ -10,7 +10,6 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from fsl_jax.data import cache, catalog, unlabeled
-from fsl_jax.data.decoding import Decoding
 from fsl_jax.data.image_set import ImageSet, Source, gathered
 from fsl_jax.data.sampling import Episodes, EpisodeSampler, Shape, draw_rows, fingerprint
 from fsl_jax.data.targets import TARGETS
@@ -112,9 +111,10 @@ class TargetData:
     def _on_demand(
         self, source: Source, split: str
     ) -> tuple[ImageSet, Callable[[np.ndarray], None]]:
-        config, dataset = self._config, catalog.describe(self.name)
-        size, channels = config.data.image_size, catalog.describe(config.data.name).channels
-        decoding = Decoding(size, channels, dataset.invert, config.eval.zoom, dataset.first_size)
+        dataset = catalog.describe(self.name)
+        decoding = self._inputs.decoding._replace(invert=dataset.invert)
+        if not decoding.zoom:
+            decoding = decoding._replace(zoom=self._config.eval.zoom, first_size=dataset.first_size)
         return cache.on_demand(self.name, split, source, decoding, self._inputs.cache_dir)
 
 

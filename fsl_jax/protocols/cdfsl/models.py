@@ -7,7 +7,6 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from fsl_jax.config import identity
-from fsl_jax.errors import require
 from fsl_jax.protocols import workdir
 from fsl_jax.protocols.cdfsl.cells import Cell
 from fsl_jax.protocols.inputs import Inputs
@@ -32,14 +31,6 @@ class Models:
             key: Recipe(self._config_of(key, cell), inputs, cell.target.unlabeled)
             for key, (cell, *_) in self.cells.items()
         }
-        require(
-            all(
-                r.model.image_shape == cells[0].target.images.images.shape[1:]
-                for r in self.recipes.values()
-            ),
-            f"Those weights are for other colour channels than {config.data.name} has. Set "
-            "data.name to the data set that they were trained on.",
-        )
 
     def key(self, cell: Cell) -> str:
         keys = {"none": "", "shots": f"{cell.shape.shots}-shot", "target": cell.target.name}

@@ -4,7 +4,7 @@ from ml_collections import ConfigDict
 
 from fsl_jax.data.targets import TARGETS
 from fsl_jax.protocols.cdfsl.cells import Cell
-from fsl_jax.protocols.weights import Weights, unlabeled_name
+from fsl_jax.protocols.weights import OUTSIDE, Weights, unlabeled_name
 from fsl_jax.reports.leaderboard import EPISODES, SHOTS
 
 _SOURCE = "mini_imagenet"
@@ -23,6 +23,8 @@ def departures(config: ConfigDict, cell: Cell, weights: Weights | None) -> list[
 def _of_training(config: ConfigDict, cell: Cell, weights: Weights | None) -> list[str]:
     if not weights:
         return ["the backbone was never trained"]
+    if OUTSIDE in weights.seen:
+        return ["the backbone was pretrained on outside data, which puts it outside both tracks"]
     allowed = {_SOURCE}
     if config.protocol == "cdfsl_unlabeled":
         allowed.add(unlabeled_name(cell.target.name))
