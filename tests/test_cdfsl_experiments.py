@@ -10,13 +10,16 @@ from fsl_jax.protocols.weights import load_weights
 
 NAMES = [name for name in shipped_experiments() if name.startswith("cdfsl")]
 INDUCTIVE = ("finetune", "finetune_bsr", "protonet", "deep_transfer", "self_supervised")
+OWN_BACKBONE = ("bsr_ensemble", "deep_transfer", "multi_head", "soft_pseudo_label")
 
 
 def shrunken(name):
     config = fsl_jax.load_config(name)
     config.data.update(name="cifar_fs", image_size=16)
     backbone, learner, train = config.backbone, config.learner, config.train
-    for options in (backbone.resnet10, backbone.resnet18, backbone.resnet12_dense):
+    if name.removeprefix("cdfsl_") not in OWN_BACKBONE:
+        backbone.name = "conv4"  # It compiles in a third of the time.
+    for options in (backbone.conv4, backbone.resnet10, backbone.resnet18, backbone.resnet12_dense):
         options.width = 4
     backbone.members = min(backbone.members, 2)
     learner.finetune.epochs = learner.large_margin.steps = learner.multi_head.test_epochs = 1

@@ -52,7 +52,7 @@ VARIANTS = [
     ("maml", {"first_order": True}),
     ("finetune", {"tune": "last_block"}),
     ("finetune", {"tune": "last_block", "transductive": True}),
-    ("finetune", {"tune": "frozen", "views": 2}),
+    ("finetune", {"tune": "frozen", "views": 2, "epochs": 40}),
     ("finetune", {"tune": "frozen", "propagate": True, "entropy": 0.1}),
 ]
 

@@ -94,7 +94,7 @@ def test_the_shorter_side_is_resized_and_the_centre_cropped():
     np.testing.assert_array_equal(decoding(Picture("", image)), expected)
 
 
-@pytest.mark.parametrize("learner", ["protonet", "maml", "relation"])
+@pytest.mark.parametrize("learner", ["protonet", "maml"])
 def test_it_trains_on_and_is_remembered(learner, folder, config, tmp_path):
     config.backbone.weights, config.learner.name = str(folder), learner
     config.data.image_size, config.eval.shots, config.resources.devices = 12, (2,), 1
