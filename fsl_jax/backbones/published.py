@@ -62,7 +62,7 @@ def read(folder: Path) -> Published:
         require((folder / file).is_file(), f"There is no {folder / file}. Get it with the model.")
     try:
         config = json.loads((folder / "config.json").read_bytes())
-        tensors = {k: np.float32(v) for k, v in load_file(folder / "model.safetensors").items()}
+        tensors = {k: v.astype("f") for k, v in load_file(folder / "model.safetensors").items()}
         if config.get("model_type") == "dinov2":
             return _dinov2(config, json.loads((folder / _FILES[1]).read_bytes()), tensors)
         return _timm(config, tensors, folder)
@@ -80,8 +80,8 @@ def _needed(folder: Path) -> list[str]:
 
 
 def _timm(config: Mapping[str, Any], tensors: Tensors, folder: Path) -> Published:
-    architecture = config.get("architecture") or config.get("model_type")
-    is_vit = re.fullmatch(r"vit_(tiny|small|base|large)_patch\d+_\d+", str(architecture))
+    architecture = str(config.get("architecture") or config.get("model_type"))
+    is_vit = re.fullmatch(r"vit_(tiny|small|base|large)_patch\d+_\d+", architecture)
     require(
         architecture in ("resnet18", "resnet50") or (is_vit and "norm.weight" in tensors),
         f"The model in {folder} is a {architecture}. Choose among {_KNOWN}.",

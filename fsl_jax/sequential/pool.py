@@ -119,7 +119,7 @@ class Pool:
 
     @functools.cached_property
     def neighbours(self) -> graph.Neighbours:
-        return graph.nearest(*[self.features[:, :_GRAPH_COMPONENTS]] * 2)
+        return self._nearest(self.features)
 
     @functools.cached_property
     def points(self) -> Points:
@@ -127,8 +127,11 @@ class Pool:
 
     @functools.cached_property
     def other_points(self) -> Points:
-        near = graph.nearest(*(x[:, :_GRAPH_COMPONENTS] for x in (self._others, self.features)))
-        return Points(self._others, graph.extended(self.points.coordinates, near))
+        coordinates = graph.extended(self.points.coordinates, self._nearest(self._others))
+        return Points(self._others, coordinates)
+
+    def _nearest(self, queries: Array) -> graph.Neighbours:
+        return graph.nearest(queries[:, :_GRAPH_COMPONENTS], self.features[:, :_GRAPH_COMPONENTS])
 
 
 def squared_distances(left: Array, right: Array) -> Array:
