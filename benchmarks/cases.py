@@ -33,7 +33,10 @@ INNER_RATE = 0.01
 
 
 class TuningCase(NamedTuple):
-    """CD-FSL's fine-tuning of ResNet-10 on 25 images, in batches of 4, for fewer epochs."""
+    """CD-FSL's fine-tuning of ResNet-10 on 25 images, in batches of 4.
+
+    Only our first pass through a frozen part makes the time of a step depend on the `epochs`.
+    """
 
     tune: str
     size: int
@@ -41,8 +44,8 @@ class TuningCase(NamedTuple):
 
 
 TUNING_CASES = {
-    "Fine-tuning the last block, 224 px": TuningCase("last_block", 224, 10),
-    "Fine-tuning the last block, 84 px": TuningCase("last_block", 84, 10),
+    "Fine-tuning the last block, 224 px": TuningCase("last_block", 224, 100),
+    "Fine-tuning the last block, 84 px": TuningCase("last_block", 84, 100),
     "Fine-tuning the whole network, 224 px": TuningCase("whole", 224, 2),
     "Fine-tuning the whole network, 84 px": TuningCase("whole", 84, 4),
 }

@@ -3,7 +3,6 @@
 Arguments: a case, a memory layout, and the number of such processes that share the cores.
 """
 
-import copy
 import os
 import sys
 
@@ -18,7 +17,7 @@ from benchmarks.peer_steps import DEVICE, LAYOUTS
 
 def time_tuning(case: TuningCase, layout: torch.memory_format) -> float:
     backbone = torch_models.resnet10(64).to(DEVICE, memory_format=layout).eval()
-    images = torch.rand(30, 3, case.size, case.size).to(DEVICE, memory_format=layout)
+    images = torch.rand(25, 3, case.size, case.size).to(DEVICE, memory_format=layout)
     labels, blocks = torch.arange(25, device=DEVICE) // 5, 4 * (case.tune == "last_block")
     frozen = backbone[:blocks].requires_grad_(False)
     for parent in frozen.modules():
@@ -27,20 +26,20 @@ def time_tuning(case: TuningCase, layout: torch.memory_format) -> float:
                 folded = nn.utils.fuse_conv_bn_eval(*child)
                 setattr(parent, name, folded.to(memory_format=layout))
 
-    def episode() -> object:
-        tuned, head = copy.deepcopy(backbone[blocks:]).train(), nn.Linear(512, 5, device=DEVICE)
-        dampened = {"momentum": 0.9, "dampening": 0.9, "weight_decay": 1e-3}
-        groups = [{"params": tuned.parameters()}, {"params": head.parameters(), **dampened}]
-        optimizer = torch.optim.SGD(groups, lr=0.01, fused=True)
-        for _ in range(case.epochs):
-            for rows in torch.randperm(25, device=DEVICE).split(4):
-                optimizer.zero_grad()
-                cross_entropy(head(tuned(frozen(images[rows]))), labels[rows]).backward()
-                optimizer.step()
-        with torch.no_grad():
-            return head(tuned.eval()(frozen(images[25:]))).argmax(1).tolist()
+    tuned, head = backbone[blocks:].train(), nn.Linear(512, 5, device=DEVICE)
+    dampened = {"momentum": 0.9, "dampening": 0.9, "weight_decay": 1e-3}
+    groups = [{"params": tuned.parameters()}, {"params": head.parameters(), **dampened}]
+    optimizer = torch.optim.SGD(groups, lr=0.01, fused=True)
 
-    return measure(episode)["steady"] / (case.epochs * STEPS_AN_EPOCH)
+    def epoch() -> float:
+        for rows in torch.randperm(25, device=DEVICE).split(4):
+            optimizer.zero_grad()
+            loss = cross_entropy(head(tuned(frozen(images[rows]))), labels[rows])
+            loss.backward()
+            optimizer.step()
+        return loss.item()
+
+    return measure(epoch)["steady"] / STEPS_AN_EPOCH
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ inside a loop is 20 to 40 times slower still. Large 3x3 convolutions use Winogra
 Images are [n, height, width, channels] and kernels [size, size, inputs, outputs].
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -48,23 +49,13 @@ def forward(images: Array, kernel: Array, geometry: Geometry) -> Array:
 
 
 def image_gradient(cotangent: Array, kernel: Array, geometry: Geometry) -> Array:
-    height, width, size, stride = geometry
-    if stride == 1 and size % 2:
+    rows, (inputs, outputs) = lax.collapse(cotangent, 0, 3), kernel.shape[2:]
+    # Turning the kernel is a pass over it, which is slow where it is larger than the maps.
+    if geometry.stride == 1 and geometry.size % 2 and len(rows) >= outputs:
         return forward(cotangent, kernel[::-1, ::-1].swapaxes(2, 3), geometry)
-    # Each of the stride**2 interleaved grids of input pixels is a small dense convolution.
-    taps = -(-size // stride)
-    extra = taps * stride - size
-    kernel = jnp.pad(kernel, ((0, extra), (0, extra), (0, 0), (0, 0)))
-    inputs, outputs = kernel.shape[2:]
-    kernel = kernel.reshape(taps, stride, taps, stride, inputs, outputs)[::-1, :, ::-1]
-    kernel = unfused(lambda kernel: kernel.transpose(0, 2, 5, 1, 3, 4), kernel)
-    rows, columns = (-(-(side + geometry.padding) // stride) for side in (height, width))
-    windows = _windows(cotangent, taps, 1, taps - 1, (rows, columns))
-    grids = windows @ kernel.reshape(taps * taps * outputs, -1)
-    grids = grids.reshape(-1, rows, columns, stride, stride * inputs)
-    padded = unfused(lambda grids: grids.swapaxes(2, 3), grids)
-    padded = padded.reshape(-1, rows * stride, columns * stride, inputs)
-    return padded[:, geometry.padding :, geometry.padding :][:, :height, :width]
+    by_tap = lax.dot_general(rows, lax.collapse(kernel, 0, 3), (((1,), (1,)), ((), ())))
+    shares = _take(by_tap.reshape(-1, inputs), _tap_index(len(cotangent), geometry))
+    return functools.reduce(jnp.add, shares)
 
 
 def kernel_gradient(images: Array, cotangent: Array, geometry: Geometry) -> Array:
@@ -79,6 +70,8 @@ def kernel_gradient(images: Array, cotangent: Array, geometry: Geometry) -> Arra
     if rows.shape[1] < outputs < len(rows) // count * 4:
         by_image = _transposed(rows.reshape(count, -1, rows.shape[1]))
         gradient = (by_image @ lax.collapse(cotangent, 1, 3)).sum(0)
+    elif len(rows) < outputs:
+        gradient = _transposed(rows) @ lax.collapse(cotangent, 0, 3)
     else:
         gradient = _transposed(_transposed(lax.collapse(cotangent, 0, 3)) @ rows)
     return gradient.reshape(geometry.size, geometry.size, inputs, outputs)
@@ -92,7 +85,9 @@ def patch_moments(images: Array, geometry: Geometry) -> tuple[Array, Array]:
 
 def patches(images: Array, geometry: Geometry) -> Array:
     """What each output pixel sees: [n * output pixels, size * size * channels]."""
-    return _windows(images, geometry.size, geometry.stride, geometry.padding, geometry.output)
+    _, _, size, stride = geometry
+    index = _window_index(images.shape, size, stride, geometry.padding, geometry.output)
+    return _take(images, index).reshape(len(index), -1)
 
 
 def _winograd_pays(count: int, channels: tuple[int, ...], geometry: Geometry) -> bool:
@@ -147,10 +142,22 @@ def _window_index(
     return jnp.where(inside, starts + (y * width + x), -1).reshape(-1, size * size)
 
 
-def _windows(images: Array, size: int, stride: int, before: int, grid: tuple[int, int]) -> Array:
-    """Square windows on a grid, one a row: [windows, size * size * channels]."""
-    index = _window_index(images.shape, size, stride, before, grid)
-    return _take(images, index).reshape(len(index), -1)
+def _tap_index(count: int, geometry: Geometry) -> Array:
+    """The rows of `patches`' values, [windows * size * size], that each pixel goes to, or -1.
+
+    It is [most windows over a pixel, count, height, width].
+    """
+    height, width, size, stride = geometry
+    (rows, columns), most = geometry.output, -(-size // stride)
+    padded = np.indices((height, width))[:, None] + geometry.padding
+    row, column = windows = padded // stride - np.indices((most, most)).reshape(2, -1, 1, 1)
+    y, x = padded - stride * windows
+    is_tap = (
+        (row >= 0) & (row < rows) & (column >= 0) & (column < columns) & (y < size) & (x < size)
+    )
+    first_image = ((row * columns + column) * size + y) * size + x
+    starts = jnp.arange(count)[:, None, None] * rows * columns * size**2
+    return jnp.where(is_tap[:, None], starts + first_image[:, None], -1)
 
 
 def _tile_grid(height: int, width: int) -> tuple[int, int]:
