@@ -63,7 +63,9 @@ def compare_active(peer: str, data_dir: Path, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         np.savez(file := Path(scratch, "pool.npz"), features=images, labels=labels)
         arguments = "-m", "benchmarks.peer_sequential", "scikit-activeml", file
-        theirs = min(call(peer, *arguments, environment=_TUNED) for _ in range(rounds))
+        # Idle BLAS threads can slow scikit-learn several times.
+        settings = [_TUNED, *[_TUNED | {"OPENBLAS_NUM_THREADS": "1"}] * rounds]
+        theirs = min(call(peer, *arguments, environment=each) for each in settings)
         print_row(
             "scikit-activeml, margin", f"{theirs.seconds:.1f}", "", f"{theirs.peak_gb:.1f}", ""
         )
