@@ -1,5 +1,5 @@
 """Jiang, Li, Guo and Ye, 2020, "A Transductive Multi-Head Model for Cross-Domain Few-Shot
-Learning", which refines prototypes by the confidences of Kye et al. (2020).
+Learning".
 """
 
 from typing import NamedTuple

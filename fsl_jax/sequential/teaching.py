@@ -49,10 +49,8 @@ class Linear:
             self._model.warm_start = np.array_equal(getattr(self._model, "classes_", []), present)
             with warnings.catch_warnings(action="ignore"):  # It need not converge.
                 self._model.fit(np.asarray(points)[rows], labels)
-            # Of two classes, only the second has weights.
-            weights[present[-len(self._model.coef_) :]] = np.c_[
-                self._model.coef_, self._model.intercept_
-            ]
+            fitted = np.c_[self._model.coef_, self._model.intercept_]
+            weights[present[-len(fitted) :]] = fitted  # Of two classes, only the second has any.
         return _affine(points, weights)
 
 

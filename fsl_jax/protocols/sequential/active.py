@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -43,26 +44,31 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> ActiveResult
     with workdir.claim(folder, record), one_blas_thread():
         (folder / "lists").mkdir(exist_ok=True)
         lists = [runs.listed(k, folder / f"lists/run_{k}.txt") for k in range(len(runs.starts))]
-        rows: list[dict[str, Any]] = []
-        written, judges = {}, dict.fromkeys(config.eval.judges)
-        with progress_bar("Judging", len(lists) * len(judges), "list") as bar:
-            for number, chosen in enumerate(lists):
-                budgets = sorted(
-                    {*(n for n in config.eval.budgets if n < len(chosen)), len(chosen)}
-                )
-                for judge in judges:
-                    answers = runs.predictions(judge, chosen, budgets)
-                    rows += runs.rows(number, chosen, judge, budgets, answers)
-                    if runs.samples.test.labels is None:
-                        table = tables.of_numbers(
-                            [f"{n} labels" for n in budgets], answers.T.tolist()
-                        )
-                        written[f"predictions/run_{number}_{judge}.csv"] = table
-                    bar.update()
+        rows, written = _judged(config, runs, lists)
         evaluation = workdir.next_evaluation(folder)
         results = ActiveResults("active", rows, folder, evaluation, config.eval.errors)
         publishing.publish(results, record, written)
         return results
+
+
+def _judged(
+    config: ConfigDict, runs: "_Runs", lists: list[np.ndarray]
+) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    """The rows of results and, if the test set has no labels, the files of predictions."""
+    rows: list[dict[str, Any]] = []
+    written, judges = {}, dict.fromkeys(config.eval.judges)
+    with progress_bar("Judging", len(lists) * len(judges), "list") as bar:
+        for (number, chosen), judge in itertools.product(enumerate(lists), judges):
+            budgets = sorted(
+                {min(count, len(chosen)) for count in (*config.eval.budgets, len(chosen))}
+            )
+            answers = runs.predictions(judge, chosen, budgets)
+            rows += runs.rows(number, chosen, judge, budgets, answers)
+            if runs.samples.test.labels is None:
+                table = tables.of_numbers([f"{n} labels" for n in budgets], answers.T.tolist())
+                written[f"predictions/run_{number}_{judge}.csv"] = table
+            bar.update()
+    return rows, written
 
 
 class _Runs:
@@ -107,18 +113,17 @@ class _Runs:
         if not self._is_listed:
             named |= {"eval.budget": config.eval.budget, "eval.initial": config.eval.initial}
             if file := config.strategy.name.rpartition(":")[0]:
-                named["the strategy's file"] = hashlib.sha256(Path(file).read_bytes()).hexdigest()[
-                    :16
-                ]
+                digest = hashlib.sha256(Path(file).read_bytes()).hexdigest()
+                named["the strategy's file"] = f"digest {digest[:16]}"
         named["data.name"] = config.data.name
         return named, {"the train data": f"digest {self.samples.digest}"}
 
     def listed(self, number: int, file: Path) -> np.ndarray:
         """Made and written to `file`, unless an earlier command has done that."""
         if not file.exists():
-            rows = (
-                self.starts[number] if self._is_listed else np.concatenate([*self._chosen(number)])
-            )
+            rows = self.starts[number]
+            if not self._is_listed:
+                rows = np.concatenate([*self._chosen(number)])
             files.write(file, index_lists.to_text(rows))
         return self.samples.read_lists(file, "the workdir", self.samples.pool)[0]
 
