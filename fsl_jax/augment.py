@@ -78,8 +78,8 @@ class Augmentation:
 
 def sometimes(key: Array, chance: float, changed: Array, images: Array) -> Array:
     """Each image's changed form with this `chance`, and otherwise the image."""
-    if chance == 1:
-        return jnp.broadcast_to(changed, images.shape)
+    if chance == 1 and changed.shape == images.shape:
+        return changed
     return jnp.where(jax.random.bernoulli(key, chance, (len(images), 1, 1, 1)), changed, images)
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -20,6 +21,23 @@ def cache_dir(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
     runtime.prepare(runtime.default_cache_dir())
     return runtime.default_cache_dir()
+
+
+# These spend their time running, and the others compiling.
+OPTIMISED = {"test_active_online", "test_convolution", "test_real_data", "test_sequential"}
+
+
+def release_programs():
+    """Each compiled program holds memory mappings, of which Linux allows a process 65,530."""
+    jax.clear_caches()
+    gc.collect()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compiling(request):
+    jax.config.update("jax_disable_most_optimizations", request.path.stem not in OPTIMISED)
+    yield
+    release_programs()
 
 
 @pytest.fixture(scope="session")

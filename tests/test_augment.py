@@ -32,7 +32,7 @@ def test_shifts_are_all_the_crops_of_the_padded_image():
 
 
 def test_about_half_are_mirrored_left_to_right():
-    flipped = np.array(augment.random_flip(COPIES, KEY))
+    flipped = np.array(augment.Augmentation(flip=True)(COPIES, KEY))
     mirrored, same = ((flipped == each).all((1, 2, 3)) for each in (COPIES[:, :, ::-1], COPIES))
     assert (mirrored ^ same).all() and 70 < mirrored.sum() < 130
 

@@ -19,7 +19,8 @@ def shrunken(name):
     backbone, learner, train = config.backbone, config.learner, config.train
     if name.removeprefix("cdfsl_") not in OWN_BACKBONE:
         backbone.name = "conv4"  # It compiles in a third of the time.
-    for options in (backbone.conv4, backbone.resnet10, backbone.resnet18, backbone.resnet12_dense):
+    backbone.conv4.width = 8
+    for options in (backbone.resnet10, backbone.resnet18, backbone.resnet12_dense):
         options.width = 4
     backbone.members = min(backbone.members, 2)
     learner.finetune.epochs = learner.large_margin.steps = learner.multi_head.test_epochs = 1

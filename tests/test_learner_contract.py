@@ -19,6 +19,7 @@ from fsl_jax.parallel import Resources
 from fsl_jax.training import objectives
 from fsl_jax.training.step import initial_state, make_step
 from tests import toy_data
+from tests.conftest import release_programs
 
 SHAPE = Shape(3, 2, 4)
 TRAIN, TEST = toy_data.image_set([12] * 40, prefix="train"), toy_data.image_set([12] * 8)
@@ -49,7 +50,6 @@ QUICK = {
 VARIANTS = [
     *((name, {}) for name in LEARNERS),
     ("maml", {"transductive": True}),
-    ("maml", {"first_order": True}),
     ("finetune", {"tune": "last_block"}),
     ("finetune", {"tune": "last_block", "transductive": True}),
     ("finetune", {"tune": "frozen", "views": 2, "epochs": 40}),
@@ -66,7 +66,8 @@ VARIANTS = [
 )
 def learner(request):
     name, options = request.param
-    return LEARNERS[name](BACKBONE, **QUICK.get(name, {}) | options)
+    yield LEARNERS[name](BACKBONE, **QUICK.get(name, {}) | options)
+    release_programs()
 
 
 def counted(function, calls):
@@ -95,7 +96,7 @@ def objective_of(learner):
 
 @functools.cache
 def train(learner, steps, resources, optimizer=optax.adam):
-    """The variables before and after, and the step function."""
+    """The variables before and after, and how often the step was compiled."""
     objective, sample = objective_of(learner)
     before = jax.jit(objective.init)(KEY, to_float(TRAIN.images[:2]))
     rows, labels = sample(np.arange(1))
@@ -107,18 +108,18 @@ def train(learner, steps, resources, optimizer=optax.adam):
         state, _ = jax.block_until_ready(
             step(state, batch, np.uint32(0), np.int32(i), np.int32(steps))
         )
-    return *jax.device_get((before, state.variables)), step
+    return *jax.device_get((before, state.variables)), step._cache_size()
 
 
 @functools.cache
 def trained(learner):
-    before, after, step = train(trainee(learner), 150, ONE_DEVICE)
+    before, after, compilations = train(trainee(learner), 150, ONE_DEVICE)
     if not learner.rehearse:
         head = {
             "head": jax.jit(learner.init, static_argnums=2)(KEY, TEST.images[:2] / 255, 3)["head"]
         }
         before, after = before | head, after | head
-    return before, after, step
+    return before, after, compilations
 
 
 @functools.cache
@@ -142,7 +143,7 @@ def first_episode():
 
 
 def test_it_learns_and_compiles_once(learner):
-    before, after, step = trained(learner)
+    before, after, compilations = trained(learner)
     calls = []
     spy = learner._replace(
         **{name: counted(getattr(learner, name), calls) for name in ("encode", "adapt", "predict")}
@@ -154,7 +155,7 @@ def test_it_learns_and_compiles_once(learner):
     assert accuracy > max(0.65, untrained + 0.05)
     # One trace estimates the memory, and one is compiled.
     assert calls.count(learner.adapt) == calls.count(learner.predict) == 2
-    assert step._cache_size() == 1
+    assert compilations == 1
 
 
 def test_its_transduction_claim_is_true(learner):

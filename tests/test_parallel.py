@@ -51,7 +51,7 @@ def test_the_chunk_size_follows_the_memory_that_an_episode_needs():
     "objective",
     [
         objectives.episodic(protonet(Conv4(8)), SHAPE, Augmentation(flip=True)),
-        objectives.supervised(ResNet12(2, drop_size=2), 7, 1e-3, Augmentation()),
+        objectives.supervised(ResNet12(2, drop_size=2), 7, 1e-3, [Augmentation()]),
     ],
     ids=["episodic", "supervised"],
 )
