@@ -261,8 +261,10 @@ def test_uncertainty_rankings(pool):
     )
 
 
-def test_an_ample_shortlist_hardly_changes_the_choice(monkeypatch):
+def test_a_shortlist_hardly_changes_the_choice_and_is_renewed_when_half_used(monkeypatch):
     monkeypatch.setattr(uncertainty, "_SETTLED", 250)
+    made, about = [], Belief.about
+    monkeypatch.setattr(Belief, "about", lambda *given: made.append(len(given[1])) or about(*given))
     lists = [
         fsl_jax.select(
             DIGITS,
@@ -275,7 +277,7 @@ def test_an_ample_shortlist_hardly_changes_the_choice(monkeypatch):
         for size in (0, 1000, 100)
     ]
     exact, ample, tight = map(set, lists)
-    assert len(exact - ample) <= 3 < len(exact - tight) and len(tight) == 400
+    assert len(exact - ample) <= 3 and len(exact - tight) <= 3 and made == [1000, 100, 100, 100]
 
 
 def test_variance_reduction_is_greedy():
