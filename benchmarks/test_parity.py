@@ -104,7 +104,7 @@ def assert_matches(theirs, prefix, ours, tolerance, start=None):
 
 def rehearsed(learner, variables, episode):
     def loss(variables):
-        log_probabilities, running, _ = learner.rehearse(variables, *episode[:2], KEY)
+        log_probabilities, running, *_ = learner.rehearse(variables, *episode[:2], KEY)
         return cross_entropy(log_probabilities, episode[2]), (log_probabilities, running)
 
     return jax.jit(jax.grad(loss, has_aux=True))(variables)
