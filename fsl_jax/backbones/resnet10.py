@@ -36,7 +36,20 @@ class ResidualBlock(nn.Module):
         return nn.relu(hidden + maps)
 
 
-class ResNet10(Backbone):
+class ResNet(Backbone):
+    """Subclasses have an `input_size`, and set up a `stem`, `blocks` and a `last_block`."""
+
+    splits_images = True
+
+    def trunk(self, images: Array, batch_mask: Array | None = None) -> Array:
+        images = standardise(enlarged(images, self.input_size))
+        maps = max_pool_3x3(nn.relu(self.stem(images, batch_mask)))
+        for block in self.blocks:
+            maps = block(maps, batch_mask)
+        return maps
+
+
+class ResNet10(ResNet):
     """A stem, four stages of residual blocks and a spatial mean: `8 * width` features.
 
     Attributes:
@@ -60,7 +73,6 @@ class ResNet10(Backbone):
     groups: int = 1
     projected: bool = False
     input_size: int = 0
-    splits_images = True
 
     def __post_init__(self) -> None:
         require(
@@ -84,13 +96,6 @@ class ResNet10(Backbone):
                 "projection",
                 lambda: random_projection(self.make_rng("params"), 8 * self.width),
             )
-
-    def trunk(self, images: Array, batch_mask: Array | None = None) -> Array:
-        images = standardise(enlarged(images, self.input_size))
-        maps = max_pool_3x3(nn.relu(self.stem(images, batch_mask)))
-        for block in self.blocks:
-            maps = block(maps, batch_mask)
-        return maps
 
     def top(self, maps: Array, batch_mask: Array | None = None) -> Array:
         features = self.last_block(maps, batch_mask).mean((1, 2))

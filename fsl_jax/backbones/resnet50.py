@@ -3,8 +3,8 @@
 import flax.linen as nn
 from jax import Array
 
-from fsl_jax.backbones.layers import Backbone, ConvNorm, enlarged, standardise
-from fsl_jax.backbones.pooling import max_pool_3x3
+from fsl_jax.backbones.layers import ConvNorm
+from fsl_jax.backbones.resnet10 import ResNet
 
 
 class Bottleneck(nn.Module):
@@ -23,7 +23,7 @@ class Bottleneck(nn.Module):
         return nn.relu(hidden + maps)
 
 
-class ResNet50(Backbone):
+class ResNet50(ResNet):
     """A stem, sixteen blocks and a spatial mean: `32 * width` features.
 
     Attributes:
@@ -33,7 +33,6 @@ class ResNet50(Backbone):
 
     width: int = 64
     input_size: int = 0
-    splits_images = True
 
     def setup(self) -> None:
         self.stem = ConvNorm(self.width, 7, 2)
@@ -42,13 +41,6 @@ class ResNet50(Backbone):
             for stage, depth in enumerate((3, 4, 6, 3))
             for number in range(depth)
         )
-
-    def trunk(self, images: Array, batch_mask: Array | None = None) -> Array:
-        images = standardise(enlarged(images, self.input_size))
-        maps = max_pool_3x3(nn.relu(self.stem(images, batch_mask)))
-        for block in self.blocks:
-            maps = block(maps, batch_mask)
-        return maps
 
     def top(self, maps: Array, batch_mask: Array | None = None) -> Array:
         return self.last_block(maps, batch_mask).mean((1, 2))
