@@ -71,6 +71,18 @@ HEAD_CASES = {
 }
 
 
+EMBEDDING_CASES = {
+    f"Embedding with {name.partition('/')[2]}": name
+    for name in (
+        "timm/resnet18.a1_in1k",
+        "timm/resnet50.a1_in1k",
+        "timm/vit_small_patch16_224.dino",
+        "facebook/dinov2-small",
+    )
+}
+EMBEDDED_IMAGES = 32
+
+
 def measure(step: Callable[[], object]) -> dict[str, float]:
     """Seconds of the first call, which compiles, and the median of later ones."""
 

@@ -36,12 +36,14 @@ class Resources:
         feeder: `device` keeps images on the device, `stream` reads them through `tf.data`, and
             `auto` streams those that exceed the budget.
         budget_mb: Most megabytes of images, and of features, to keep on a device.
+        feature_cache_mb: Most megabytes of features to keep on disk between runs; 0 keeps none.
     """
 
     devices: int = 0
     chunk_size: int = 0
     feeder: str = "auto"
     budget_mb: int = 1024
+    feature_cache_mb: int = 16_384
 
 
 class Plan(NamedTuple):

@@ -86,6 +86,8 @@ def patch_moments(images: Array, geometry: Geometry) -> tuple[Array, Array]:
 def patches(images: Array, geometry: Geometry) -> Array:
     """What each output pixel sees: [n * output pixels, size * size * channels]."""
     _, _, size, stride = geometry
+    if size == stride == 1:
+        return lax.collapse(images, 0, 3)
     index = _window_index(images.shape, size, stride, geometry.padding, geometry.output)
     return _take(images, index).reshape(len(index), -1)
 

@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from fsl_jax.errors import require
+
 Tree = Any
 
 
@@ -28,7 +30,12 @@ class Ensemble(nn.Module):
         return jnp.concatenate([member(images, batch_mask) for member in self.members], -1)
 
     def maps(self, images: Array, batch_mask: Array | None = None) -> Array:
-        return jnp.concatenate([member.maps(images, batch_mask) for member in self.members], -1)
+        maps = [member.maps(images, batch_mask) for member in self.members]
+        require(
+            len({each.shape[:3] for each in maps}) == 1,
+            "The members' last maps differ in size, and this learner needs them. Choose another.",
+        )
+        return jnp.concatenate(maps, -1)
 
 
 def members_of(backbone: nn.Module) -> tuple[nn.Module, ...]:
@@ -45,8 +52,11 @@ def split_members(backbone: nn.Module, collections: Tree) -> list[Tree]:
 
 def join_members(backbone: nn.Module, members: Sequence[Tree]) -> Tree:
     """The reverse of `split_members`."""
-    if not isinstance(backbone, Ensemble):
-        return members[0]
+    return side_by_side(members) if isinstance(backbone, Ensemble) else members[0]
+
+
+def side_by_side(members: Sequence[Tree]) -> Tree:
+    """The collections of an `Ensemble`, from those of its members."""
     joined: Tree = {}
     for i, collections in enumerate(members):
         for kind, tree in collections.items():

@@ -6,6 +6,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from fsl_jax.backbones import BACKBONES
 from fsl_jax.config.defaults import flatten, is_open
 from fsl_jax.config.identity import options_section
 from fsl_jax.config.sequential import PROTOCOLS as SEQUENTIAL
@@ -82,7 +83,7 @@ _RANGES = {
     "eval.shots": (1, 1000),
     "eval.queries": (1, 1000),
     "eval.episodes": (1, MAX_EPISODES),
-    "eval.zoom": (1, 4),
+    "eval.zoom": (0, 4),
     "eval.unlabeled.per_episode": (0, 2000),
     "eval.search.steps": (1, 10_000),
     "eval.search.rate": (0.01, 10_000),
@@ -173,6 +174,7 @@ def _check_few_shot(config: ConfigDict) -> None:
         len(config.train.head_weights) == 3,
         "train.head_weights must be three numbers: for the episodic, dense and global heads.",
     )
+    require(not 0 < config.eval.zoom < 1, "eval.zoom must be 0 for the whole frame, or 1 to 4.")
     require(
         not 0 < config.eval.dirichlet < 0.1,
         "eval.dirichlet must be 0 for balanced queries, or else 0.1 or more.",
@@ -204,6 +206,10 @@ def _check_value(key: str, value: Any) -> None:
 
 def _check_variant(key: str, variant: Any, section: str, settings: Mapping[str, Any]) -> None:
     require(isinstance(variant, dict), f"{key} must list dictionaries of keys under {section}.")
+    if key == "backbone.variants" and "name" in variant:
+        look_up("backbone in backbone.variants", str(variant["name"]), BACKBONES)
+        section = f"backbone.{variant['name']}"
+        variant = {name: value for name, value in variant.items() if name != "name"}
     for name, value in variant.items():
         if not is_open(setting := f"{section}.{name}"):
             require(

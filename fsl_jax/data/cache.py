@@ -20,7 +20,7 @@ from fsl_jax.data.image_set import ImageSet, LazyPixels, Picture, Pixels, Source
 from fsl_jax.errors import require
 from fsl_jax.progress import progress_bar
 
-_VERSION = 1  # Raise it when decoding changes.
+_VERSION = 2  # Raise it when decoding changes.
 _TASK_SIZE, _TASKS_AT_ONCE, _ROWS_A_COMMIT = 64, 32, 1024
 
 

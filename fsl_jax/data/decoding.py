@@ -1,8 +1,9 @@
 """Turns an image file into pixels of a fixed size."""
 
 import math
+import sys
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -26,6 +27,7 @@ class Decoding(NamedTuple):
         first_size: If not 0, first squash to this side with a bicubic filter.
         library: With `zoom`, do as `timm` or `transformers` does: bring the shorter side to so
             many times `size`, bicubically. They round the crop's place differently.
+        draft: Let a large JPEG be decoded at a fraction of its size, which is much quicker.
     """
 
     size: int
@@ -34,13 +36,15 @@ class Decoding(NamedTuple):
     zoom: float = 0.0
     first_size: int = 0
     library: str = ""
+    draft: bool = False
 
     def __call__(self, picture: Picture) -> np.ndarray:
         """uint8 [size, size, channels], upright."""
         try:
-            image = _to_8_bits(_open(picture.content)).convert("L" if self.channels == 1 else "RGB")
+            image = _open(picture.content, 2 * self.size if self.draft else 0)
+            image = _opaque(image).convert("L" if self.channels == 1 else "RGB")
             image = self._resized(image)
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        except Exception as error:  # Pillow's readers raise nearly anything for a damaged file.
             reason = "unknown format" if isinstance(error, Image.UnidentifiedImageError) else error
             raise UserError(
                 f"Cannot decode {picture.where} ({reason}). Replace it with a sound JPEG or PNG, "
@@ -64,19 +68,64 @@ class Decoding(NamedTuple):
         return image.resize((sides[0], sides[1]), resampling).crop(box)
 
 
-def _open(content: object) -> Image.Image:
+def _open(content: Any, draft_size: int) -> Image.Image:
+    """Upright, and with 8 bits a channel."""
+    if isinstance(content, np.ndarray):
+        return Image.fromarray(content[..., 0] if content.shape[2:] == (1,) else content)
     if isinstance(content, Image.Image):
         return content
-    with Image.open(content, formats=_FORMATS) as image:  # type: ignore[arg-type]
-        return ImageOps.exif_transpose(image)
+    with Image.open(content, formats=_FORMATS) as image:
+        _require_one_page(image)
+        if draft_size:
+            image.draft(None, (draft_size, draft_size))
+        is_deep_colour = image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[:1])
+        upright = ImageOps.exif_transpose(image)
+    if is_deep_colour:
+        pixels = np.array(upright)
+        deep = 256 * pixels.astype(np.int32) + _low_bytes(content)
+        pixels[..., :3] = _to_8_bits(deep[..., :3])
+        return Image.fromarray(pixels)
+    if upright.mode == "F":
+        raise ValueError("floating-point pixels have no fixed range")
+    is_deep = upright.mode.startswith("I")
+    return Image.fromarray(_to_8_bits(np.asarray(upright))) if is_deep else upright
 
 
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow's `convert` would clip 16-bit grey to white, and show what lies under transparency."""
-    if image.mode.startswith("I;16"):
-        return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    if image.mode in {"I", "F"}:
+def _require_one_page(image: Any) -> None:
+    """A TIFF's further pages may be previews, which are smaller."""
+    if image.format == "TIFF" and image.n_frames > 1:
+        size = image.size
+        image.seek(1)
+        if image.size == size:
+            raise ValueError(f"it is a stack of {image.n_frames} pages")
+        image.seek(0)
+
+
+def _low_bytes(content: Any) -> np.ndarray:
+    """Pillow keeps only the high byte of 16-bit colour. Told the other byte order, the low one."""
+
+    def swapped(mode: str) -> str:
+        is_big = mode.endswith("B") or (mode.endswith("N") and sys.byteorder == "big")
+        return mode[:-1] + ("L" if is_big else "B")
+
+    with Image.open(content, formats=_FORMATS) as image:
+        for number, tile in enumerate(image.tile):
+            given: Any = tile.args
+            changed = swapped(given) if isinstance(given, str) else (swapped(given[0]), *given[1:])
+            image.tile[number] = tile._replace(args=changed)
+        return np.asarray(ImageOps.exif_transpose(image))
+
+
+def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
+    """Cameras put 8, 12 or 16 bits in such files, and only the brightest pixel tells which."""
+    if pixels.min() < 0 or pixels.max() >= 2**16:
         raise ValueError("32-bit pixels have no fixed range")
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image
+    depth = next(bits for bits in (8, 12, 16) if pixels.max() < 2**bits)
+    return (pixels >> (depth - 8)).astype(np.uint8)
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    """Pillow's `convert` would show what lies under transparency."""
+    if not image.has_transparency_data:
+        return image
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

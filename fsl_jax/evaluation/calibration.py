@@ -6,6 +6,7 @@ import numpy as np
 
 from fsl_jax.data.image_set import ImageSet
 from fsl_jax.evaluation.encoding import Encode, Encoder
+from fsl_jax.evaluation.feature_cache import FeatureCache
 from fsl_jax.learners.base import Calibrate, Support, Variables
 from fsl_jax.parallel import Resources
 
@@ -13,13 +14,18 @@ _MOST_IMAGES = 10_000  # Their mean is off by a hundredth of a feature's deviati
 
 
 def calibrated(
-    calibrate: Calibrate, encode: Encode, variables: Variables, base: ImageSet, resources: Resources
+    calibrate: Calibrate,
+    encode: Encode,
+    variables: Variables,
+    base: ImageSet,
+    resources: Resources,
+    cache: FeatureCache | None = None,
 ) -> Variables:
     """Uses images spaced evenly through `base`, so that every class has its share."""
     count = min(len(base.images), _MOST_IMAGES)
     rows = np.arange(count) * len(base.images) // count
-    images = base.images[rows]
-    features = Encoder(encode, variables, images, resources)(variables, np.arange(count))
+    encoder = Encoder(encode, variables, base.images.shape, resources, cache)
+    features = encoder(base.images, rows)
     support = Support(
         features, jnp.array(base.labels[rows]), jnp.ones(count, bool), len(base.classes)
     )

@@ -14,6 +14,7 @@ from fsl_jax import losses, parallel
 from fsl_jax.data.image_set import Pixels
 from fsl_jax.data.sampling import Draw, Episodes, Shape, query_order
 from fsl_jax.errors import require
+from fsl_jax.evaluation.feature_cache import FeatureCache
 from fsl_jax.evaluation.mapping import EpisodeMap, Function, Task, joined
 from fsl_jax.learners.base import Learner, Queries, Support, Tree, Variables
 
@@ -46,6 +47,7 @@ class Evaluator:
         seed: Of the learner's own random choices.
         resources: Limits on devices and memory.
         unlabeled: [episodes, images], the rows that episode `i` of any list gets without labels.
+        cache: Keeps features between runs.
     """
 
     def __init__(
@@ -57,13 +59,14 @@ class Evaluator:
         seed: int,
         resources: parallel.Resources,
         unlabeled: np.ndarray | None = None,
+        cache: FeatureCache | None = None,
     ) -> None:
         self._answers = [draw.labels[:, shape.support_size :] for shape, draw in episode_lists]
         # A user's list may have its queries class by class, which would give their labels away.
         self._orders = list(map(query_order, episode_lists))
         lists = map(_reordered, episode_lists, self._orders)
         tasks = [scoring_task(learner, episodes, unlabeled) for episodes in lists]
-        self._map = EpisodeMap(learner.encode, variables, images, tasks, seed, resources)
+        self._map = EpisodeMap(learner.encode, variables, images, tasks, seed, resources, cache)
 
     def __call__(self, variables: Variables, label: str = "Evaluating") -> list[Scores]:
         return joined(self.parts(variables, label, [0] * len(self._answers)))

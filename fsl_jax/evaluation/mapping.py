@@ -1,5 +1,6 @@
 """Maps functions over lists of episodes, encoding each image that they use once."""
 
+import dataclasses
 import functools
 import math
 import operator
@@ -16,9 +17,12 @@ from fsl_jax.data.feeders import make_feeder
 from fsl_jax.data.image_set import Pixels
 from fsl_jax.data.sampling import Draw
 from fsl_jax.evaluation.encoding import Encode, Encoder
+from fsl_jax.evaluation.feature_cache import FeatureCache
 from fsl_jax.keys import purpose_key
 from fsl_jax.learners.base import Tree, Variables, keep_images
 from fsl_jax.progress import progress_bar
+
+_SHORTEST_TABLE = 2048
 
 Function = Callable[[Variables, Tree, Tree, Array], Tree]
 
@@ -48,6 +52,7 @@ class EpisodeMap:
         tasks: For example, one for each shot count.
         seed: Of the keys that the functions get.
         resources: Limits on devices and memory.
+        cache: Keeps features between runs.
     """
 
     def __init__(
@@ -58,12 +63,13 @@ class EpisodeMap:
         tasks: Sequence[Task],
         seed: int,
         resources: parallel.Resources,
+        cache: FeatureCache | None = None,
     ) -> None:
-        self._tasks, self._keeps_images = tasks, encode is keep_images
+        self._tasks, self._images, self._keeps_images = tasks, images, encode is keep_images
         if self._keeps_images:
             self._runners = [pixel_runner(t, variables, images, seed, resources) for t in tasks]
             return
-        self._encoder = encoder = Encoder(encode, variables, images, resources)
+        self._encoder = encoder = Encoder(encode, variables, images.shape, resources, cache)
         self._blocks = _blocks([task.indices for task in tasks], encoder.capacity)
         self._runners = [
             table_runner(task, variables, encoder.output, len(numbers), seed, resources)
@@ -102,10 +108,16 @@ class EpisodeMap:
     def _tables(self, variables: Variables, blocks: list[np.ndarray]) -> Iterator[Tree]:
         """Each block's features. Where blocks share many, they wait on disk between uses."""
         union = np.unique(blocks)
+        encode = functools.partial(
+            dataclasses.replace(self._encoder, variables=variables), self._images
+        )
         if np.size(blocks) <= 1.25 * len(union) or not self._encoder.is_worth_storing(len(union)):
-            yield from (self._encoder(variables, rows) for rows in blocks)
+            for rows in blocks:
+                # Tables of few lengths, so that data sets can share a compiled program.
+                length = max(1 << len(rows).bit_length(), _SHORTEST_TABLE)
+                yield encode(rows, min(length, self._encoder.capacity))
             return
-        stored = self._encoder(variables, union, on_disk=True)
+        stored = encode(union, on_disk=True)
         for rows in blocks:
             yield jax.tree.map(operator.itemgetter(np.searchsorted(union, rows)), stored)
 
@@ -130,16 +142,9 @@ def table_runner(
 
     `encoded` is one image's encoding in shape, and `count` the most episodes in one call.
     """
-
-    def gather_and_apply(shared: Tree, episode: Tree) -> Tree:
-        (variables, table, seed), (places, extras, number) = shared, episode
-        inputs = jax.tree.map(
-            lambda rows, like: rows[places].reshape(-1, *like.shape), table, encoded
-        )
-        return task.function(variables, inputs, extras, _episode_key(seed, number))
-
     plan = _plan(task, variables, encoded, count, resources)
-    call = jax.jit(functools.partial(parallel.map_episodes, plan, gather_and_apply))
+    shapes = tuple(like.shape for like in jax.tree.leaves(encoded))
+    call = functools.partial(_on_table, plan, task.function, shapes)
 
     def run(
         variables: Variables, table: Tree, rows: np.ndarray, numbers: np.ndarray, done: int = 0
@@ -177,6 +182,20 @@ def pixel_runner(
         return _new_results(calls, results)
 
     return run
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _on_table(
+    plan: parallel.Plan, function: Function, shapes: tuple, shared: Tree, episodes: Tree
+) -> Tree:
+    def gather_and_apply(shared: Tree, episode: Tree) -> Tree:
+        (variables, table, seed), (places, extras, number) = shared, episode
+        columns, structure = jax.tree.flatten(table)
+        inputs = (x[places].reshape(-1, *shape) for x, shape in zip(columns, shapes, strict=True))
+        given = jax.tree.unflatten(structure, inputs)
+        return function(variables, given, extras, _episode_key(seed, number))
+
+    return parallel.map_episodes(plan, gather_and_apply, shared, episodes)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -16,6 +16,7 @@ from fsl_jax.learners import (
     relation,
     simpleshot,
     soft_pseudo_label,
+    stage_ridge,
     tim,
 )
 from fsl_jax.learners.base import Learner
@@ -40,5 +41,6 @@ LEARNERS: dict[str, Callable[..., Learner]] = {
     "reptile": maml.reptile,
     "simpleshot": simpleshot.simpleshot,
     "soft_pseudo_label": soft_pseudo_label.soft_pseudo_label,
+    "stage_ridge": stage_ridge.stage_ridge,
     "tim": tim.tim,
 }

@@ -1,5 +1,6 @@
 """What a learner is: pure functions of one episode, with `jit` and `vmap` left to the caller."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -9,9 +10,12 @@ import flax.linen as nn
 import flax.struct
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from fsl_jax.augment import VIEWS, fixed_view
 from fsl_jax.backbones.layers import CONSTANTS, TRAINING
+from fsl_jax.backbones.stages import Embedded, embed
+from fsl_jax.errors import require
 from fsl_jax.parallel import over_images
 
 Tree = Any
@@ -110,6 +114,37 @@ class Learner(NamedTuple):
     needs_unlabeled: bool = False
 
 
+@dataclasses.dataclass(frozen=True)
+class FrozenEncode:
+    """An `encode` in two parts, so that different heads can share the first from the disk.
+
+    Attributes:
+        embed: `(the backbone's collections, images)` gives all that any head needs.
+        finish: `(variables, that)` gives what this head needs.
+    """
+
+    embed: Callable[[Tree, Array], Embedded]
+    finish: Callable[[Variables, Embedded], Tree]
+
+    def __call__(self, variables: Variables, images: Array) -> Tree:
+        return self.finish(variables, self.embed(variables["backbone"], images))
+
+
+def frozen_encode(
+    backbone: nn.Module, finish: Callable[[Variables, Embedded], Tree], views: int = 1
+) -> FrozenEncode:
+    """The backbone's outputs are averaged over `views` mirrored and shifted copies of an image."""
+    require(1 <= views <= len(VIEWS), f"A learner's views must be 1 to {len(VIEWS)}, not {views}.")
+    embed_one = functools.partial(embed, backbone)
+
+    def embed_views(collections: Tree, images: Array) -> Embedded:
+        stack = jnp.stack([fixed_view(images, *view) for view in VIEWS[:views]])
+        embedded = lax.map(functools.partial(embed_one, collections), stack)
+        return jax.tree.map(lambda each: each.mean(0), embedded)
+
+    return FrozenEncode(embed_views if views > 1 else embed_one, finish)
+
+
 InitHead = Callable[[Array, int, int], Tree]
 
 
@@ -147,7 +182,7 @@ def feature_learner(
     features are a `Backbone`'s last maps. The other arguments are as in `Learner`.
     """
 
-    def encode(variables: Variables, images: Array) -> Array:
+    def encode_by_method(variables: Variables, images: Array) -> Array:
         return apply_backbone(backbone, variables["backbone"], images, None, method)[0]
 
     def rehearse(variables: Variables, support: Support, queries: Queries, key: Array) -> Rehearsal:
@@ -167,6 +202,8 @@ def feature_learner(
         return Rehearsal(predict(variables, adapted, queries, predict_key), statistics)
 
     init = initialiser(backbone, init_head, method)
+    encode_features = frozen_encode(backbone, lambda _, embedded: embedded.features)
+    encode = encode_features if method == "__call__" else encode_by_method
     traits = transductive, fixed_ways, splits_images(backbone), calibrate
     return Learner(init, encode, adapt, predict, rehearse if episodic else None, *traits)
 

@@ -1,13 +1,19 @@
 """CL2N (Wang et al., 2019): subtract the training classes' mean feature, then scale to length 1."""
 
-import functools
-
 import flax.linen as nn
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from fsl_jax.augment import VIEWS, fixed_view
-from fsl_jax.learners.base import Adapt, Learner, Predict, Support, Variables, feature_learner
+from fsl_jax.backbones.stages import Embedded
+from fsl_jax.learners.base import (
+    Adapt,
+    Learner,
+    Predict,
+    Support,
+    Variables,
+    feature_learner,
+    frozen_encode,
+)
 from fsl_jax.learners.geometry import masked_mean, unit
 
 
@@ -31,9 +37,8 @@ def normalised_learner(
         backbone, adapt, predict, init_head, transductive=transductive, episodic=False
     )
 
-    def encode(variables: Variables, images: Array) -> Array:
-        stack = jnp.stack([fixed_view(images, *view) for view in VIEWS[:views]])
-        features = lax.map(functools.partial(plain.encode, variables), stack).mean(0)
-        return unit(features - variables["head"].get("centre", 0))
+    def finish(variables: Variables, embedded: Embedded) -> Array:
+        return unit(embedded.features - variables["head"].get("centre", 0))
 
+    encode = frozen_encode(backbone, finish, views)
     return plain._replace(encode=encode, calibrate=calibrate if centre else None)

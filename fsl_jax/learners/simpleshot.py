@@ -4,8 +4,6 @@ import flax.linen as nn
 import jax
 from jax import Array
 
-from fsl_jax.augment import VIEWS
-from fsl_jax.errors import require
 from fsl_jax.learners.base import Learner, Queries, Support, Variables
 from fsl_jax.learners.centring import normalised_learner
 from fsl_jax.learners.geometry import class_means, closeness, product, unit
@@ -24,7 +22,6 @@ def simpleshot(
         cosine: Compare by angle, as EasyFSL does, and not by distance. They differ from 2 shots on.
         views: Average each image's features over this many mirrored and shifted copies.
     """
-    require(1 <= views <= len(VIEWS), f"learner.simpleshot.views must be 1 to {len(VIEWS)}.")
 
     def adapt(
         variables: Variables, support: Support, key: Array, unlabeled: Queries | None = None

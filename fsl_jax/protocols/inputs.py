@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from fsl_jax.data import catalog
 from fsl_jax.data.decoding import Decoding
 from fsl_jax.data.image_set import ImageSet
+from fsl_jax.evaluation.feature_cache import FeatureCache
 from fsl_jax.protocols.weights import FILE_NAME, Weights, find_weights
 
 
@@ -33,6 +34,11 @@ class Inputs:
         if given and given not in self._found:
             self._found[given] = find_weights(given)
         return self._found.get(given)
+
+    @property
+    def feature_cache(self) -> FeatureCache | None:
+        limit = self.config.resources.feature_cache_mb
+        return FeatureCache(self.cache_dir / "features", limit) if limit else None
 
     @functools.cached_property
     def decoding(self) -> Decoding:

@@ -86,13 +86,10 @@ def build_model(config: ConfigDict, pretrained: Weights | None) -> Model:
     channels = pretrained.image_shape[2] if pretrained else describe(config.data.name).channels
     if pretrained:
         _adopt(config.backbone, pretrained.backbone)
-    factory, options = configured("backbone", config.backbone, BACKBONES)
-    if "input_size" in options and not config.backbone.enlarge:
-        options["input_size"] = 0
-    members = [factory(**options | each) for each in by_member(config, config.backbone.variants)]
+    members = [_member(config.backbone, x) for x in by_member(config, config.backbone.variants)]
     require(isinstance(members[0], nn.Module), f"{config.backbone.name} must give a Linen module.")
     backbone = Ensemble(tuple(members)) if len(members) > 1 else members[0]
-    size, smallest = config.data.image_size, getattr(members[0], "smallest_image", 1)
+    size, smallest = config.data.image_size, max(getattr(x, "smallest_image", 1) for x in members)
     require(
         size >= smallest,
         f"{config.backbone.name} would leave nothing of {size} pixels. Set data.image_size to "
@@ -136,6 +133,17 @@ def build_model(config: ConfigDict, pretrained: Weights | None) -> Model:
 def by_member(config: ConfigDict, variants: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """What each member of the ensemble changes: the variants in turn."""
     return list(itertools.islice(itertools.cycle(variants or [{}]), config.backbone.members))
+
+
+def _member(section: ConfigDict, variant: dict[str, Any]) -> nn.Module:
+    """A variant with a `name` is another shipped backbone, with that one's default options."""
+    factory, options = configured("backbone", section, BACKBONES)
+    if "name" in variant:
+        factory, options = BACKBONES[variant["name"]], {}
+    options |= {key: value for key, value in variant.items() if key != "name"}
+    if "input_size" in options and not section.enlarge:
+        options["input_size"] = 0
+    return factory(**options)
 
 
 def _adopt(section: ConfigDict, stored: dict[str, Any]) -> None:

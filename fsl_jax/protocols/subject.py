@@ -12,7 +12,7 @@ from fsl_jax.evaluation.calibration import calibrated
 from fsl_jax.learners.base import Variables
 from fsl_jax.parallel import Resources
 from fsl_jax.protocols.inputs import Inputs
-from fsl_jax.protocols.model import Model
+from fsl_jax.protocols.model import Model, by_member
 from fsl_jax.protocols.weights import Weights
 
 
@@ -21,6 +21,7 @@ class Subject:
 
     def __init__(self, config: ConfigDict, model: Model, inputs: Inputs) -> None:
         self._config, self._model, self._head_size = config, model, 0
+        self._cache = inputs.feature_cache
         self._base = self._load_base(inputs) if model.learner.calibrate else None
 
     def variables(self, weights: Weights | None) -> Variables:
@@ -35,7 +36,9 @@ class Subject:
         if not (model.learner.calibrate and self._base):
             return variables
         encode, resources = model.prototypes.encode, Resources(**config.resources)
-        return calibrated(model.learner.calibrate, encode, variables, self._base, resources)
+        return calibrated(
+            model.learner.calibrate, encode, variables, self._base, resources, self._cache
+        )
 
     def description(self, weights: Weights | None, departures: list[str]) -> dict[str, Any]:
         """Fields of a row, after `variables`. `departures` say why it is not comparable."""
@@ -46,7 +49,12 @@ class Subject:
         episodic = weights.episodic if weights else {}
         return {
             "learner": config.learner.name,
-            "backbone": config.backbone.name,
+            "backbone": "+".join(
+                dict.fromkeys(
+                    each.get("name", config.backbone.name)
+                    for each in by_member(config, config.backbone.variants)
+                )
+            ),
             "transductive": learner.transductive,
             "train_shots": episodic.get("shots"),
             "mining": episodic.get("mining"),

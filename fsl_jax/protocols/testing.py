@@ -35,7 +35,7 @@ class Testing:
 
     def __init__(self, config: ConfigDict, model: Model, inputs: Inputs) -> None:
         self._config, self._model = config, model
-        self._resources = Resources(**config.resources)
+        self._resources, self._cache = Resources(**config.resources), inputs.feature_cache
         names = config.data.name, *config.eval.datasets
         self._sets = {name: inputs.load(name, "test") for name in dict.fromkeys(names)}
         self._lists = self._read() if config.eval.episode_list else self._draw()
@@ -51,7 +51,13 @@ class Testing:
         for name, images in self._sets.items():
             lists = self._with_chosen_supports(variables, images, self._lists[name])
             evaluate = Evaluator(
-                learner, variables, images.images, lists, config.seed, self._resources
+                learner,
+                variables,
+                images.images,
+                lists,
+                config.seed,
+                self._resources,
+                cache=self._cache,
             )
             after = evaluate(variables, f"Testing on {name}")
             before = evaluate(untrained, "Testing before training") if untrained else None

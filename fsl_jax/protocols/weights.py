@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,7 +10,8 @@ import jax
 from flax import serialization
 
 from fsl_jax import files
-from fsl_jax.backbones import published
+from fsl_jax.backbones import BACKBONES, published
+from fsl_jax.backbones.ensemble import side_by_side
 from fsl_jax.errors import UserError, require
 from fsl_jax.learners.base import Variables
 
@@ -66,8 +68,13 @@ def save_weights(workdir: Path, weights: Weights) -> None:
 
 
 def find_weights(given: str) -> Weights:
-    """From a workdir, a published model's folder or, if there is no such folder, the hub."""
+    """From a workdir, a published model's folder or, if there is no such folder, the hub.
+
+    Several, with `+` between them, make an ensemble.
+    """
     folder = Path(given).expanduser()
+    if "+" in given and not folder.exists():
+        return _joined({part: find_weights(part) for part in given.split("+")})
     # A mistyped workdir, such as runs/a, looks like a hub name too.
     if (
         not folder.exists()
@@ -82,6 +89,40 @@ def find_weights(given: str) -> Weights:
     backbone = {"name": name, name: options | {"input_size": size}}
     return Weights(
         {"backbone": collections}, backbone, [size, size, 3], {}, 0, {OUTSIDE: []}, [], framing
+    )
+
+
+def _joined(parts: Mapping[str, Weights]) -> Weights:
+    """Members that disagree on the frame all get the whole of it."""
+    first, variants = next(iter(parts.values())), []
+    seen: dict[str, list[str]] = {}
+    for given, part in parts.items():
+        name = part.backbone["name"]
+        require(
+            name in BACKBONES and part.backbone.get("members", 1) == 1,
+            f"{given} is an ensemble or a backbone of your own, which + cannot join. Use it alone.",
+        )
+        require(
+            part.image_shape == first.image_shape,
+            f"{given} takes images of {part.image_shape}, and the first one of {first.image_shape}."
+            " Join only backbones that agree.",
+        )
+        variant = (part.backbone.get("variants") or [{}])[0]
+        variants.append({"name": name} | part.backbone[name] | variant)
+        for dataset, classes in part.seen.items():
+            seen[dataset] = sorted({*seen.get(dataset, ()), *classes})
+    if len(parts) == 1:
+        return first
+    agree = all(part.framing == first.framing for part in parts.values())
+    return Weights(
+        {"backbone": side_by_side([part.variables["backbone"] for part in parts.values()])},
+        first.backbone | {"members": len(parts), "variants": variants},
+        first.image_shape,
+        {},
+        0,
+        seen,
+        [reason for part in parts.values() for reason in part.departures],
+        first.framing if agree else None,
     )
 
 

@@ -58,7 +58,9 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> Results:
         for key, recipe in models.recipes.items():
             variables = subjects[key].variables(trained[key])
             for _, group in itertools.groupby(models.cells[key], lambda cell: cell.target):
-                outcomes |= score_cells(recipe, variables, list(group), folder / "scores")
+                outcomes |= score_cells(
+                    recipe, variables, list(group), folder / "scores", inputs.feature_cache
+                )
         for cell in cells:
             key = models.key(cell) if cell in outcomes else next(iter(trained))
             rows[cell] = _row(config, cell, outcomes.get(cell), subjects[key], trained[key])

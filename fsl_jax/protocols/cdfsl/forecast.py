@@ -11,7 +11,7 @@ from fsl_jax.backbones.ensemble import members_of
 from fsl_jax.data.feeders import Batch
 from fsl_jax.evaluation.cost import Work, count_work, measure_rate
 from fsl_jax.evaluation.episodes import scorer
-from fsl_jax.learners.base import Tree
+from fsl_jax.learners.base import FrozenEncode, Tree
 from fsl_jax.parallel import Resources
 from fsl_jax.protocols.cdfsl.cells import Cell
 from fsl_jax.protocols.cdfsl.models import Models
@@ -26,6 +26,12 @@ _SOURCE_CLASSES = 64
 
 def describe(models: Models, folder: Path) -> str:
     """Counts the operations of the stages that have not ended, and times the backbone."""
+    recipes = models.recipes.values()
+    if all(
+        isinstance(x.model.learner.encode, FrozenEncode) and not x.config.train.steps
+        for x in recipes
+    ):
+        return "Each image is embedded once, unless the cache has it. Progress bars give the time."
     stages: dict[Path, Recipe] = {}
     testing: Work = Counter()
     for key, recipe in models.recipes.items():

@@ -15,6 +15,7 @@ from fsl_jax.config.identity import in_use
 from fsl_jax.data.image_set import Pixels, gathered
 from fsl_jax.data.sampling import Draw, Episodes
 from fsl_jax.evaluation.episodes import Evaluator, Scores
+from fsl_jax.evaluation.feature_cache import FeatureCache
 from fsl_jax.learners.base import Variables
 from fsl_jax.parallel import Resources
 from fsl_jax.protocols.cdfsl.cells import Cell
@@ -29,7 +30,11 @@ class Outcome(NamedTuple):
 
 
 def score_cells(
-    recipe: Recipe, variables: Variables, cells: list[Cell], folder: Path
+    recipe: Recipe,
+    variables: Variables,
+    cells: list[Cell],
+    folder: Path,
+    cache: FeatureCache | None,
 ) -> dict[Cell, Outcome]:
     """The cells are one target's, and share its features. Their logs lie in `folder`."""
     config, method = recipe.config, _method_digest(recipe, variables)
@@ -41,7 +46,9 @@ def score_cells(
         clock = time.monotonic()
         images, lists, unlabeled = _compacted(cells)
         resources, learner = Resources(**config.resources), recipe.model.learner
-        evaluate = Evaluator(learner, variables, images, lists, config.seed, resources, unlabeled)
+        evaluate = Evaluator(
+            learner, variables, images, lists, config.seed, resources, unlabeled, cache
+        )
         for number, part in evaluate.parts(variables, f"Testing on {cells[0].target.name}", done):
             seconds, clock = (time.monotonic() - clock) / len(part.loss), time.monotonic()
             fields = zip(*(each.tolist() for each in part), strict=True)
