@@ -9,13 +9,14 @@ import itertools
 import json
 import os
 import platform
+import shutil
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
-from benchmarks.cases import HEAD_CASES, STEP_CASES, TUNING_CASES
+from benchmarks.cases import EMBEDDING_CASES, HEAD_CASES, STEP_CASES, TUNING_CASES
 from benchmarks.our_heads import write_episodes
 from benchmarks.processes import ALLOCATORS, call, print_row
 from benchmarks.speed_mnist import compare_active, compare_online
@@ -64,28 +65,43 @@ def compare_tuning(peer: str, cases: list[str], rounds: int) -> None:
         "A step", "Ours (ms)", "Our compile (s)", "PyTorch's best (ms)", "Ratio", "Its best setting"
     )
     print_row(*["---"] * 6)
+    settings = list(itertools.product(("NCHW", "channels_last"), (1, os.cpu_count() or 1)))
     for case in cases:
+        _compare_shared(peer, "tuning", case, settings, rounds, "{}, {} processes")
 
-        def time_peer(layout: str, processes: int, case: str = case) -> float:
-            def one(_: int) -> float:
-                arguments = "-m", "benchmarks.peer_tuning", case, layout, processes
-                return float(call(peer, *arguments, environment=ALLOCATORS["tuned malloc"])[1])
 
-            with ThreadPoolExecutor(processes) as pool:
-                return 1 / sum(1 / seconds for seconds in pool.map(one, range(processes)))
+def compare_embedding(peer: str, cases: list[str], rounds: int) -> None:
+    print_row(
+        "An image", "Ours (ms)", "Our compile (s)", "Peer's best (ms)", "Ratio", "Its setting"
+    )
+    print_row(*["---"] * 6)
+    settings = [(8, 1), (2, os.cpu_count() or 1), (64, 1)][: 2 + bool(shutil.which("nvidia-smi"))]
+    for case in cases:
+        _compare_shared(peer, "embedding", case, settings, rounds, "batches of {}, {} processes")
 
-        settings = itertools.product(("NCHW", "channels_last"), (1, os.cpu_count() or 1))
-        survey = {setting: time_peer(*setting) for setting in settings}
-        setting = min(survey, key=survey.__getitem__)
-        ours, theirs = [], [survey[setting]]
-        for _ in range(rounds):
-            ours.append(json.loads(call(sys.executable, "-m", "benchmarks.our_tuning", case)[1]))
-            theirs.append(time_peer(*setting))
-        steady, compiling = (min(each[key] for each in ours) for key in ("steady", "compile"))
-        cells = f"{1e3 * steady:.1f}", f"{compiling:.1f}", f"{1e3 * min(theirs):.1f}"
-        print_row(
-            case, *cells, f"**{min(theirs) / steady:.2f}×**", "{}, {} processes".format(*setting)
-        )
+
+def _compare_shared(
+    peer: str, kind: str, case: str, settings: list[tuple], rounds: int, description: str
+) -> None:
+    """A setting ends with the number of the peer's processes that share the cores."""
+
+    def time_peer(*setting: object) -> float:
+        def one(_: int) -> float:
+            arguments = "-m", f"benchmarks.peer_{kind}", case, *setting
+            return float(call(peer, *arguments, environment=ALLOCATORS["tuned malloc"])[1])
+
+        with ThreadPoolExecutor(setting[-1]) as pool:
+            return 1 / sum(1 / seconds for seconds in pool.map(one, range(setting[-1])))
+
+    survey = {setting: time_peer(*setting) for setting in settings}
+    setting = min(survey, key=survey.__getitem__)
+    ours, theirs = [], [survey[setting]]
+    for number in range(rounds):
+        theirs += [time_peer(*setting)] if number else []
+        ours.append(json.loads(call(sys.executable, "-m", f"benchmarks.our_{kind}", case)[1]))
+    steady, compiling = (min(each[key] for each in ours) for key in ("steady", "compile"))
+    cells = f"{1e3 * steady:.1f}", f"{compiling:.1f}", f"{1e3 * min(theirs):.1f}"
+    print_row(case, *cells, f"**{min(theirs) / steady:.2f}×**", description.format(*setting))
 
 
 def compare_heads(peer: str, cases: list[str], rounds: int) -> None:
@@ -184,6 +200,7 @@ def main() -> None:
     for table, compare in (
         (STEP_CASES, compare_steps),
         (TUNING_CASES, compare_tuning),
+        (EMBEDDING_CASES, compare_embedding),
         (HEAD_CASES, compare_heads),
     ):
         if cases := [case for case in table if flags.only in case]:

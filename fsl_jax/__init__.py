@@ -10,6 +10,8 @@ _HOMES = {
     "run": "protocols",
     "Results": "reports.results",
     "compare": "reports.comparison",
+    "predict": "protocols.pictures.prediction",
+    "suggest": "protocols.pictures.suggestion",
     "load_config": "config.loading",
     "default_config": "config.defaults",
     "UserError": "errors",

@@ -2,32 +2,38 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import fsl_jax
 from fsl_jax.errors import UserError, require, suggest
 
 _OVERRIDE = "--config."
-_RUN_FLAGS = {
-    "--config": (
-        "NAME_OR_FILE",
-        "a shipped experiment, such as quickstart or cdfsl_finetune:cpu, or a file",
-    ),
-    "--workdir": ("DIR", "for checkpoints and results (default: runs/<experiment>-<hash>)"),
-    "--data_dir": ("DIR", "holds one folder for each data set (default: data)"),
-    "--cache_dir": ("DIR", "for decoded images and compiled programs (default: ~/.cache/fsl_jax)"),
-    "--protocol": ("NAME", "the same as --config.protocol=NAME"),
-}
+
+Flags = dict[str, Any]
+
+
+class Command(NamedTuple):
+    """`flags` has `add_argument`'s options. `call` gets those that were given, and the rest."""
+
+    summary: str
+    flags: dict[str, dict[str, Any]]
+    call: Callable[[Flags, list[str]], object]
+    epilog: str = ""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
-    flags, rest = _parser().parse_known_args(argv)
+    parsed, rest = _parser().parse_known_args(argv)
+    flags = vars(parsed)
+    command = _COMMANDS[flags.pop("command")]
     try:
-        if flags.command == "run":
-            _run(flags, _overrides(rest))
-        else:
-            _compare(flags, rest)
+        for flag in (argument.partition("=")[0] for argument in rest):
+            if flag.startswith("--") and not (flag.startswith(_OVERRIDE) and "config" in flags):
+                is_setting = "." in flag and "config" in flags
+                advice = f"Did you mean '{_OVERRIDE}{flag[2:]}'?" * is_setting
+                raise UserError(f"Unknown flag '{flag}'. {advice or suggest(flag, command.flags)}")
+        print(str(command.call(flags, rest)).rstrip("\n"))
     except (UserError, OSError, MemoryError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -41,30 +47,17 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="fsl-jax", description="Learning from few labels in JAX.")
     parser.add_argument("--version", action="version", version=fsl_jax.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
-    summary = "train or resume an experiment, then evaluate it"
-    run = commands.add_parser(
-        "run",
-        help=summary,
-        description=f"{summary.capitalize()}.",
-        epilog="Change any setting with --config.KEY=VALUE, as in --config.train.steps=500 "
-        "--config.eval.shots=1,5. docs/configuration.md lists the keys.",
-        allow_abbrev=False,
-    )
-    for flag, (metavar, meaning) in _RUN_FLAGS.items():
-        run.add_argument(flag, metavar=metavar, help=meaning, required=flag == "--config")
-    run.set_defaults(data_dir="data")
-    summary = "paired differences between runs that were tested on the same episodes"
-    compare = commands.add_parser(
-        "compare",
-        help=summary,
-        description=f"{summary.capitalize()}. The first run is the baseline.",
-        epilog="Runs that differ only in their seed, or that have the same NAME, are averaged.",
-        allow_abbrev=False,
-    )
-    compare.add_argument(
-        "workdirs", nargs="+", metavar="[NAME=]WORKDIR", help="or a folder under its evals/"
-    )
-    compare.add_argument("--format", default="markdown", help="markdown (default), csv or latex")
+    for name, (summary, flags, _, epilog) in _COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=f"{summary[0].upper()}{summary[1:]}.",
+            epilog=epilog,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,  # The defaults are the library's.
+        )
+        for flag, options in flags.items():
+            command.add_argument(flag, **options)
     return parser
 
 
@@ -73,34 +66,108 @@ def _overrides(arguments: list[str]) -> dict[str, str]:
     overrides = {}
     while arguments:
         flag, equals, value = arguments.pop(0).partition("=")
-        if not flag.startswith(_OVERRIDE):
-            is_setting = "." in flag and flag.startswith("--")
-            advice = (
-                f"Did you mean '{_OVERRIDE}{flag[2:]}'?"
-                if is_setting
-                else suggest(flag, _RUN_FLAGS)
-            )
-            raise UserError(f"Unknown flag '{flag}'. {advice}")
+        require(
+            flag.startswith(_OVERRIDE), f"Unknown flag '{flag}'. Quote a value that has spaces."
+        )
         if not equals:
             value = arguments.pop(0) if arguments and not arguments[0].startswith("--") else "true"
         overrides[flag.removeprefix(_OVERRIDE)] = value
     return overrides
 
 
-def _run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
+def _config(flags: Flags, rest: list[str]) -> Any:
+    """Takes the experiment and the protocol out of `flags`."""
     from fsl_jax.config.loading import override
 
-    config = fsl_jax.load_config(flags.config)
-    if flags.protocol:
-        overrides["protocol"] = flags.protocol
+    overrides = _overrides(rest) | (
+        {"protocol": flags.pop("protocol")} if "protocol" in flags else {}
+    )
+    config = fsl_jax.load_config(flags.pop("config"))
     for key, text in overrides.items():
         override(config, key, text)
-    print(fsl_jax.run(config, flags.workdir, data_dir=flags.data_dir, cache_dir=flags.cache_dir))
+    return config
 
 
-def _compare(flags: argparse.Namespace, rest: list[str]) -> None:
-    for argument in rest:
-        require(
-            not argument.startswith("--"), f"Unknown flag '{argument}'. There is only --format."
-        )
-    print(fsl_jax.compare([*flags.workdirs, *rest]).text(flags.format), end="")
+def _run(flags: Flags, rest: list[str]) -> object:
+    return fsl_jax.run(_config(flags, rest), **flags)
+
+
+def _compare(flags: Flags, rest: list[str]) -> object:
+    return fsl_jax.compare([*flags["workdirs"], *rest]).text(flags.get("format", "markdown"))
+
+
+def _public(name: str) -> Callable[[Flags, list[str]], object]:
+    """A command whose flags are the arguments of a public function."""
+
+    def call(flags: Flags, rest: list[str]) -> object:
+        require(not rest, f"Unknown argument '{' '.join(rest)}'. Quote a path that has spaces.")
+        return getattr(fsl_jax, name)(**flags)
+
+    return call
+
+
+def _flag(metavar: str, meaning: str, **options: Any) -> dict[str, Any]:
+    return {"metavar": metavar, "help": meaning, **options}
+
+
+_CACHE = {
+    "--cache_dir": _flag("DIR", "for images, features and programs (default: ~/.cache/fsl_jax)")
+}
+_DATA = {"--data_dir": _flag("DIR", "holds one folder for each data set (default: data)"), **_CACHE}
+_EXPERIMENT = {
+    "--config": _flag(
+        "NAME_OR_FILE",
+        "a shipped experiment, such as quickstart or cdfsl_finetune:cpu, or a file",
+        required=True,
+    ),
+    "--protocol": _flag("NAME", "the same as --config.protocol=NAME"),
+    **_DATA,
+}
+_PICTURES = {
+    "--output": _flag("FILE.csv", "a contact sheet, FILE.html, is written too", required=True),
+    "--weights": _flag("W", "a hub name, a folder or a workdir (default: facebook/dinov2-small)"),
+    "--backbone": _flag("FILE.py:FACTORY", "if that workdir has a backbone of your own"),
+    **_CACHE,
+}
+_COMMANDS = {
+    "run": Command(
+        "train or resume an experiment, then evaluate it",
+        _EXPERIMENT
+        | {"--workdir": _flag("DIR", "for checkpoints and results (default: runs/<name>-<hash>)")},
+        _run,
+        "Change any setting with --config.KEY=VALUE, as in --config.train.steps=500 "
+        "--config.eval.shots=1,5. docs/configuration.md lists the keys.",
+    ),
+    "compare": Command(
+        "paired differences between runs that were tested on the same episodes",
+        {
+            "workdirs": _flag("[NAME=]WORKDIR", "or a folder under its evals/", nargs="+"),
+            "--format": _flag("NAME", "markdown (default), csv or latex"),
+        },
+        _compare,
+        "The first run is the baseline. Runs that differ only in their seed, or that have the same "
+        "NAME, are averaged.",
+    ),
+    "predict": Command(
+        "label pictures, given a few examples of each class",
+        {
+            "--support": _flag("DIR", "holds a folder of examples for each class", required=True),
+            "--query": _flag("DIR", "holds the pictures to label", required=True),
+            **_PICTURES,
+            "--transductive": {"action": "store_true", "help": "let the queries inform each other"},
+        },
+        _public("predict"),
+    ),
+    "suggest": Command(
+        "choose which pictures to label next",
+        {
+            "--pool": _flag("DIR", "holds the pictures to choose from", required=True),
+            "--count": _flag("N", "how many to choose", type=int, required=True),
+            "--support": _flag("DIR", "class folders of what is labelled already"),
+            **_PICTURES,
+            "--strategy": _flag("NAME", "auto (default), or a strategy of active learning"),
+            "--seed": _flag("N", "of its random choices (default: 0)", type=int),
+        },
+        _public("suggest"),
+    ),
+}

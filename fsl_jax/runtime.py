@@ -19,14 +19,16 @@ def default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fsl_jax"
 
 
-def prepare(cache_dir: Path) -> None:
-    """Call before JAX first computes. Whatever the user has configured in JAX stays."""
+def prepare(given: str | os.PathLike[str] | None) -> Path:
+    """Returns the cache folder. Call before JAX first computes. The user's JAX settings stay."""
+    cache_dir = Path(given or default_cache_dir()).expanduser().absolute()
     _cache_compilations(cache_dir / f"compiled-{os.getuid()}")
     _split_cpu_into_devices()
     # Asking JAX for its platform would start the threads that this has to precede.
     has_accelerator = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
     if not has_accelerator or jax.config.values["jax_platforms"] == "cpu":
         _keep_freed_memory()
+    return cache_dir
 
 
 def _cache_compilations(folder: Path) -> None:

@@ -8,9 +8,10 @@ import fsl_jax
 from fsl_jax.config.loading import shipped_experiments
 from fsl_jax.protocols.weights import load_weights
 
-NAMES = [name for name in shipped_experiments() if name.startswith("cdfsl")]
+NAMES = [name for name in shipped_experiments() if name.startswith("cdfsl_")]
+NAMES.remove("cdfsl_fast")  # It trains nothing: see test_pretrained.py.
 INDUCTIVE = ("finetune", "finetune_bsr", "protonet", "deep_transfer", "self_supervised")
-OWN_BACKBONE = ("bsr_ensemble", "deep_transfer", "multi_head", "soft_pseudo_label")
+OWN_BACKBONE = ("bsr_ensemble", "fast_track1", "deep_transfer", "multi_head", "soft_pseudo_label")
 
 
 def shrunken(name):

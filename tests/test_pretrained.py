@@ -1,6 +1,7 @@
 """Published weights, from small folders in timm's format. `make parity` has the real models."""
 
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -119,6 +120,15 @@ def test_it_is_outside_the_tracks_and_overlaps_imagenet(folder, cdfsl_data, tmp_
     config.protocol, config.learner.name, config.eval.datasets = "episodic", "protonet", ()
     (row,) = fsl_jax.run(config, tmp_path / "b", data_dir=tmp_path).rows
     assert "overlaps the test classes" in row["reason"]
+
+
+def test_the_fast_experiment_runs(folder, cdfsl_data, tmp_path):
+    config = fsl_jax.load_config("cdfsl_fast")
+    second = shutil.copytree(folder, tmp_path / "second")
+    config.backbone.weights, config.data.image_size = f"{folder}+{second}", 16
+    config.eval.update(shots=(3,), queries=4, episodes=4, datasets=("eurosat",))
+    (row,) = fsl_jax.run(config, tmp_path / "run", data_dir=cdfsl_data).rows
+    assert row["transductive"] and row["accuracy"] > 0.8 and "outside" in row["reason"]
 
 
 @pytest.mark.parametrize(

@@ -26,8 +26,8 @@ _LAYOUTS = [set(_SPLIT_FOLDERS), {"images_background", "images_evaluation"}, {"d
 
 def read_benchmark(dataset: str, root: Path, split: str) -> Source:
     """The official classes of a split, merged from whichever split folders hold them."""
-    subfolders = _subfolders(root)
-    layouts = [[f for f in subfolders if f.name.lower() in layout] for layout in _LAYOUTS]
+    inner = subfolders(root)
+    layouts = [[f for f in inner if f.name.lower() in layout] for layout in _LAYOUTS]
     for parents in [*layouts, [root]]:
         found = {
             name: folders
@@ -90,7 +90,7 @@ def source_of(root: Path, files: Mapping[str, Sequence[tuple[str, str]]]) -> Sou
 
 def _source(root: Path, folders: Mapping[str, Sequence[Path]]) -> Source:
     files = {
-        name: [x for folder in each for x in _images(folder)] for name, each in folders.items()
+        name: [x for folder in each for x in images_under(folder)] for name, each in folders.items()
     }
     return source_of(root, files)
 
@@ -104,7 +104,7 @@ def _unique_names(root: Path, images: Sequence[tuple[str, str]]) -> list[str]:
     ]
 
 
-def _images(folder: Path | str) -> list[tuple[str, str]]:
+def images_under(folder: Path | str) -> list[tuple[str, str]]:
     """The name without its suffix, and the path, of every image at any depth."""
     images = []
     for entry in os.scandir(folder):
@@ -112,18 +112,22 @@ def _images(folder: Path | str) -> list[tuple[str, str]]:
             continue
         stem, suffix = os.path.splitext(entry.name)
         if entry.is_dir(follow_symlinks=False):
-            images += _images(entry.path)
+            images += images_under(entry.path)
         elif suffix.lower() in SUFFIXES:
             images.append((stem, entry.path))
     return images
 
 
 def _class_folders(parent: Path) -> dict[str, list[Path]]:
-    return {folder.name: [folder] for folder in _subfolders(parent) if _images(folder)}
+    return {folder.name: [folder] for folder in subfolders(parent) if images_under(folder)}
 
 
-def _subfolders(parent: Path) -> list[Path]:
+def subfolders(parent: Path) -> list[Path]:
     return sorted(path for path in parent.iterdir() if path.is_dir() and not _is_hidden(path.name))
+
+
+def is_image(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in SUFFIXES and not _is_hidden(name)
 
 
 def _is_hidden(name: str) -> bool:

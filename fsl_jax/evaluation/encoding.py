@@ -36,6 +36,7 @@ class Encoder:
         variables: Of the learner.
         shape: Of all the images, [n, size, size, channels].
         resources: Limits on devices and memory.
+        quiet: Show no progress bar.
         output: The shape and type of one image's encoding, before it is flattened.
         capacity: How many encodings fit the memory budget.
     """
@@ -45,6 +46,7 @@ class Encoder:
     shape: tuple[int, ...]
     resources: parallel.Resources
     cache: FeatureCache | None = None
+    quiet: bool = False
 
     def __post_init__(self) -> None:
         pixels = _CPU_PIXELS if jax.default_backend() == "cpu" else _ACCELERATOR_PIXELS
@@ -82,7 +84,7 @@ class Encoder:
     def _parts(self, images: Pixels, rows: np.ndarray) -> Iterator[Tree]:
         def computed(function: Encode, given: Tree, rows: np.ndarray) -> Iterator[Tree]:
             parts = _mapped(self._plan, _on_pixels, function, given, images.__getitem__, rows)
-            return _counted(parts, len(rows))
+            return parts if self.quiet else _counted(parts, len(rows))
 
         if self.cache and isinstance(encode := self.encode, FrozenEncode) and self._store_name:
             like = self._one_row(encode.embed, self.variables["backbone"])

@@ -48,7 +48,5 @@ def run(
     config = completed(config)
     protocol = look_up("protocol", config.protocol, PROTOCOLS)
     check(config)
-    cache = Path(cache_dir or runtime.default_cache_dir()).expanduser().absolute()
-    runtime.prepare(cache)
-    inputs = Inputs(config, Path(data_dir).expanduser(), cache)
+    inputs = Inputs(config, Path(data_dir).expanduser(), runtime.prepare(cache_dir))
     return protocol(config, inputs, Path(workdir).expanduser() if workdir else None)

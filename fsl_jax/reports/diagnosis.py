@@ -119,10 +119,12 @@ def _confused_pairs(
 
 
 def _pictures(images: ImageSet, rows: np.ndarray) -> list[str]:
-    pictures = []
-    for pixels in images.images[rows]:
-        image = Image.fromarray(pixels.squeeze())
-        image.thumbnail((_MOST_PIXELS, _MOST_PIXELS))
-        image.save(stream := io.BytesIO(), "JPEG", quality=90, subsampling=0)
-        pictures.append(base64.b64encode(stream.getvalue()).decode())
-    return pictures
+    return [thumbnail(pixels, _MOST_PIXELS) for pixels in images.images[rows]]
+
+
+def thumbnail(pixels: np.ndarray, side: int) -> str:
+    """A JPEG file in base 64."""
+    image = Image.fromarray(pixels.squeeze())
+    image.thumbnail((side, side))
+    image.save(stream := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+    return base64.b64encode(stream.getvalue()).decode()

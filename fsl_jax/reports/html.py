@@ -16,8 +16,9 @@ def render(results: Results, record: Mapping[str, Any], diagnoses: Sequence[Diag
     """The page for `results`, from the content of `config.json` and each scored row's diagnosis."""
     step = results.rows[0]["selected_step"]
     metrics = read_log(results.workdir / "metrics.jsonl") if step else []
-    return _page(
+    return page(
         "report",
+        title=record["config"]["name"],
         results=results,
         record=record,
         diagnoses=diagnoses,
@@ -34,10 +35,12 @@ def render_sequential(results: SequentialResults, record: Mapping[str, Any]) -> 
         plot = curves.mistakes(results.mistakes, results.summary["curve"])
     else:
         plot = curves.errors(results.summary) if results.summary else ""
-    return _page("sequential", results=results, record=record, plot=plot)
+    return page(
+        "sequential", title=record["config"]["name"], results=results, record=record, plot=plot
+    )
 
 
-def _page(name: str, **values: Any) -> str:
+def page(name: str, **values: Any) -> str:
     loader = jinja2.PackageLoader("fsl_jax.reports", "")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined

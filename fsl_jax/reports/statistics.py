@@ -26,6 +26,14 @@ def half_width(values: np.ndarray) -> float:
     return float(1.96 * values.std() / np.sqrt(len(values)))
 
 
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% interval of a proportion (Wilson, 1927), which holds for few trials too."""
+    share, pull = successes / trials, 1.96**2 / trials
+    margin = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
+    low, high = ((share + pull / 2 + sign * margin) / (1 + pull) for sign in (-1, 1))
+    return max(low, 0.0), min(high, 1.0)
+
+
 def summarise(accuracies: np.ndarray, losses: np.ndarray) -> dict[str, float]:
     count = hard_count(len(accuracies))
     return {
