@@ -138,6 +138,16 @@ _COMMANDS = {
         "Change any setting with --config.KEY=VALUE, as in --config.train.steps=500 "
         "--config.eval.shots=1,5. docs/configuration.md lists the keys.",
     ),
+    "prepare": Command(
+        "download a data set if that can be done, decode it, and say what is missing",
+        {
+            "name": _flag("NAME", "such as cifar_fs, mnist, folder or tfds:NAME"),
+            "--path": _flag("DIR", "its own place (default: DATA_DIR/NAME)"),
+            **_DATA,
+            "--image_size": _flag("N", "in pixels (default: the benchmark's)", type=int),
+        },
+        _public("prepare"),
+    ),
     "compare": Command(
         "paired differences between runs that were tested on the same episodes",
         {

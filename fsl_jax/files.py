@@ -10,6 +10,8 @@ from typing import Any
 
 from fsl_jax.errors import UserError
 
+StrPath = str | os.PathLike[str]
+
 
 @contextlib.contextmanager
 def atomically(path: Path) -> Iterator[Path]:

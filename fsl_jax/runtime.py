@@ -10,6 +10,7 @@ from pathlib import Path
 import jax
 
 from fsl_jax.errors import require
+from fsl_jax.files import StrPath
 
 _MAX_CPU_DEVICES = 8  # Each holds its own copy of the weights and of the cached features.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
@@ -19,7 +20,11 @@ def default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fsl_jax"
 
 
-def prepare(given: str | os.PathLike[str] | None) -> Path:
+def local_folder(given: StrPath) -> Path:
+    return Path(given).expanduser()
+
+
+def prepare(given: StrPath | None) -> Path:
     """Returns the cache folder. Call before JAX first computes. The user's JAX settings stay."""
     cache_dir = Path(given or default_cache_dir()).expanduser().absolute()
     _cache_compilations(cache_dir / f"compiled-{os.getuid()}")

@@ -10,7 +10,7 @@ from PIL import Image
 
 from fsl_jax.data import catalog, safe_pickle, splits
 from fsl_jax.data.decoding import Decoding
-from fsl_jax.data.image_set import Picture
+from fsl_jax.data.image_set import Location, Picture
 from fsl_jax.errors import UserError
 from tests import toy_data
 
@@ -20,7 +20,7 @@ def load(tmp_path):
     def load(name, root=tmp_path / "data", split="test", size=16):
         channels = catalog.describe(name).channels
         return catalog.load(
-            name, split, catalog.Location(root), Decoding(size, channels), tmp_path / "cache"
+            name, split, Location(root), Decoding(size, channels), tmp_path / "cache"
         )
 
     return load
@@ -120,7 +120,7 @@ def test_a_pickle_that_names_a_function_is_refused_and_not_run(tmp_path):
         (b"\n<!DOCTYPE html>", "is a web page"),
         (pickle.dumps(np.arange(99))[:-40], "truncated"),
         (pickle.dumps(np.array([{}])), "an array of type object"),
-        (pickle.dumps({"labels": [1, 2]}), "not one of Ren's label files"),
+        (pickle.dumps({"names": [1, 2]}), "does not hold what its name promises"),
     ],
 )
 def test_bad_label_files_are_named(tmp_path, load, content, message):

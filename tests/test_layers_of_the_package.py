@@ -30,6 +30,7 @@ MAY_IMPORT = {
         "runtime",
         "sequential",
     },
+    "__main__": {"cli"},
     "cli": {"config", "protocols"},
 }
 

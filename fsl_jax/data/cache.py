@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -29,7 +30,7 @@ def cached(name: str, split: str, source: Source, decoding: Decoding, cache_dir:
 
     def fill(folder: Path) -> None:
         shape, digest, label = _shape(source, decoding), _hash(source.classes), f"{name} {split}"
-        _require_room(folder, shape, label)
+        require_room(folder, math.prod(shape), f"Decoding {label}")
         with (folder / "images.npy").open("wb") as stream:
             header = {"descr": "|u1", "fortran_order": False, "shape": shape}
             np.lib.format.write_array_header_1_0(stream, header)
@@ -40,7 +41,9 @@ def cached(name: str, split: str, source: Source, decoding: Decoding, cache_dir:
 
     entry = _entry(f"{name}-{split}", source, decoding, cache_dir, fill)
     images = np.load(entry / "images.npy", mmap_mode="r")
-    return ImageSet(name, split, images, source.classes, (entry / "digest").read_text())
+    return ImageSet(
+        name, split, images, source.classes, (entry / "digest").read_text(), form=source.form
+    )
 
 
 def on_demand(
@@ -64,7 +67,7 @@ def on_demand(
             return
         with filelock.FileLock(f"{entry}.lock"), (entry / "images.npy").open("r+b", 0) as stream:
             rows = np.unique(rows[~decoded[rows]])
-            _require_room(entry, (len(rows), *shape[1:]), name)
+            require_room(entry, len(rows) * math.prod(shape[1:]), f"Decoding {name}")
             batches = _decoded((pictures[row] for row in rows), len(rows), decoding, name)
             for place, (row, pixels) in enumerate(
                 zip(rows, chain.from_iterable(batches), strict=True)
@@ -80,7 +83,9 @@ def on_demand(
         return images[rows]
 
     digest = _hash(source.classes).hexdigest()[:16]
-    return ImageSet(name, split, LazyPixels(shape, read), source.classes, digest), decode
+    return ImageSet(
+        name, split, LazyPixels(shape, read), source.classes, digest, form=source.form
+    ), decode
 
 
 def pixel_digest(images: Pixels, rows: np.ndarray) -> str:
@@ -94,7 +99,12 @@ def _entry(
     label: str, source: Source, decoding: Decoding, cache_dir: Path, fill: Callable[[Path], None]
 ) -> Path:
     recipe = _VERSION, PIL.__version__, tuple(decoding), source.classes, source.stamp
-    entry = cache_dir / "images" / f"{label}-{_hash(recipe).hexdigest()[:16]}"
+    name = re.sub(r"[:/]", "-", label)
+    return filled(cache_dir / "images" / f"{name}-{_hash(recipe).hexdigest()[:16]}", fill)
+
+
+def filled(entry: Path, fill: Callable[[Path], None]) -> Path:
+    """A folder that is filled once, whichever processes ask for it and whenever they die."""
     if not entry.exists():
         entry.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(f"{entry}.lock"):
@@ -109,11 +119,11 @@ def _shape(source: Source, decoding: Decoding) -> tuple[int, ...]:
     return sum(map(len, source.classes.values())), decoding.size, decoding.size, decoding.channels
 
 
-def _require_room(folder: Path, shape: tuple[int, ...], label: str) -> None:
+def require_room(folder: Path, size: int, work: str) -> None:
     require(
-        math.prod(shape) < shutil.disk_usage(folder).free,
-        f"Decoding {label} needs {math.prod(shape) / 1e9:.1f} GB in {folder.parent}, which has "
-        "less free. Make room, choose another --cache_dir, or lower data.image_size.",
+        size < shutil.disk_usage(folder).free,
+        f"{work} needs {size / 1e9:.1f} GB in {folder.parent}, which has less free. Make room, or "
+        "choose another --cache_dir.",
     )
 
 

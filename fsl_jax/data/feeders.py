@@ -50,7 +50,7 @@ def _gather(
 
 def _stream(images: Pixels, sharding: NamedSharding, draws: Iterable[Draw]) -> Iterator[Batch]:
     """Reads ahead from the mapped file on `tf.data`'s threads, in order."""
-    tf = _tensorflow()
+    tf = tensorflow()
 
     def read(indices: Any, labels: Any) -> Any:
         return tf.numpy_function(lambda rows: images[rows], [indices], tf.uint8), labels
@@ -63,8 +63,8 @@ def _stream(images: Pixels, sharding: NamedSharding, draws: Iterable[Draw]) -> I
 
 
 @functools.cache
-def _tensorflow() -> Any:
-    """Imported only to stream, since that takes seconds, and kept off the accelerators."""
+def tensorflow() -> Any:
+    """Imported only when needed, since that takes seconds, and kept off the accelerators."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Unused here, and it prints a notice.
     import tensorflow as tf

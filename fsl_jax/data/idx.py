@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fsl_jax.data.text_files import require_no_web_page
 from fsl_jax.errors import UserError, require
 
 _MAX_BYTES, _MAX_SIDE = 2 * 10**9, 128
-_GUIDANCE = (
+MNIST_DIGESTS = {"train": "edc0d1098aa497be", "test": "c3f9adf9c66efb57"}
+GUIDANCE = (
     "It must hold train-images-idx3-ubyte, train-labels-idx1-ubyte, t10k-images-idx3-ubyte and, if "
     "the test set is labelled, t10k-labels-idx1-ubyte; each may end in .gz. MNIST's are at "
     "https://github.com/cvdfoundation/mnist."
@@ -38,12 +40,12 @@ def read_split(root: Path, split: str) -> Labelled:
     """`split` is `train`, which must have labels, or `test`."""
     require(
         root.is_dir(),
-        f"There is no folder {root}. Put the data there, or name its place with --data_dir or "
-        f"--config.data.path. {_GUIDANCE}",
+        f"There is no folder {root}. Run `fsl-jax prepare mnist`, put the data there, or name "
+        f"its place with --data_dir or --config.data.path. {GUIDANCE}",
     )
     pictures, marks = (_find(root, split, kind) for kind in ("images", "labels"))
     if not pictures or (split == "train" and not marks):
-        raise UserError(f"{root} has no {split} {'labels' if pictures else 'images'}. {_GUIDANCE}")
+        raise UserError(f"{root} has no {split} {'labels' if pictures else 'images'}. {GUIDANCE}")
     images = read_idx(pictures, rank=3)
     require(
         images.size and max(images.shape[1:]) <= _MAX_SIDE,
@@ -62,6 +64,7 @@ def read_split(root: Path, split: str) -> Labelled:
 
 def read_idx(file: Path, rank: int) -> np.ndarray:
     """An array of bytes with `rank` axes."""
+    require_no_web_page(file)
     try:
         with gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as stream:
             magic, *shape = struct.unpack(f">{rank + 1}I", stream.read(4 * rank + 4))

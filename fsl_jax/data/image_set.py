@@ -4,13 +4,41 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fsl_jax.errors import UserError
+
+
+class NoImagesError(UserError):
+    """A split is absent or empty."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Location:
+    """Where a data set lies.
+
+    Attributes:
+        root: Its folder or file.
+        split_fractions, split_seed: How to deal its classes, if it has no splits of its own.
+        setting: The key that sets `root`.
+        data_dir, cache_dir: Of the run.
+        arrays: What a user gave from Python in place of files.
+    """
+
+    root: Path
+    split_fractions: tuple[float, ...] = (0.6, 0.2, 0.2)
+    split_seed: int = 0
+    setting: str = "data.path"
+    data_dir: Path = Path()
+    cache_dir: Path = Path()
+    arrays: Any = None
+
 
 class Picture(NamedTuple):
-    """One undecoded image: `content` is a path, a binary stream or a Pillow image."""
+    """One undecoded image: `content` is a path, a binary stream, pixels or a Pillow image."""
 
     where: str
     content: Any
@@ -25,12 +53,14 @@ class Source(NamedTuple):
         stamp: Plain values that change whenever the pixels may have.
         pictures: Yields the images in the order of `classes`.
         absent: Images that a label file lists, and that are not there.
+        form: In which the images were found.
     """
 
     classes: dict[str, list[str]]
     stamp: object
     pictures: Callable[[], Iterable[Picture]]
     absent: Sequence[str] = ()
+    form: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +111,7 @@ class ImageSet:
         classes: The names of each class's images, in the order of `images`.
         digest: A hash of the classes and, unless they are decoded on demand, the pixels.
         departures: How it differs from the official set, where its counts do not show that.
+        form: In which the images were found.
     """
 
     name: str
@@ -89,6 +120,7 @@ class ImageSet:
     classes: dict[str, list[str]]
     digest: str
     departures: Sequence[str] = ()
+    form: str = ""
 
     @functools.cached_property
     def class_sizes(self) -> np.ndarray:

@@ -7,24 +7,34 @@ from typing import Any
 
 import numpy as np
 
+from fsl_jax.data.text_files import require_no_web_page
 from fsl_jax.errors import UserError
 
 
 def load(path: Path) -> Any:
+    """Python 2's strings come back as bytes, which arrays can share, but for the outer keys."""
+    require_no_web_page(path)
     with path.open("rb") as stream:
-        if stream.peek(1).lstrip().startswith(b"<"):
-            raise UserError(f"{path} is a web page, left by a failed download. Download it again.")
         try:
-            return _Unpickler(stream, encoding="latin1").load()  # The files come from Python 2.
+            content = _Unpickler(stream, encoding="bytes").load()
         except _RefusedError as error:
             raise UserError(
                 f"{path} was refused: it names {error}, and only plain arrays and containers "
                 "are loaded. Get the file from its authors."
             ) from None
+        except MemoryError:
+            raise UserError(
+                f"{path} does not fit in memory. Use a form with image files."
+            ) from None
         except Exception as error:  # A damaged pickle can raise nearly anything.
             raise UserError(
                 f"{path} is truncated or not a pickle ({error}). Download it again."
             ) from None
+    return {text(k): v for k, v in content.items()} if isinstance(content, dict) else content
+
+
+def text(value: object) -> str:
+    return value.decode("latin1") if isinstance(value, bytes) else str(value)
 
 
 class _RefusedError(Exception):
@@ -35,12 +45,12 @@ class _RefusedError(Exception):
 # stand-ins take their place.
 class _Dtype:
     def __init__(self, code: str, *_: object) -> None:
-        self.dtype = np.dtype(code)
+        self.dtype = np.dtype(text(code))
         if self.dtype.kind not in "biufSU":
             raise _RefusedError(f"an array of type {self.dtype}")
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.dtype = self.dtype.newbyteorder(state[1])
+        self.dtype = self.dtype.newbyteorder(text(state[1]))  # type: ignore[arg-type]
 
 
 class _Array(np.ndarray):

@@ -11,6 +11,7 @@ from typing import Any
 from fsl_jax.errors import require
 
 SPLITS = ("train", "val", "test")
+SPELLINGS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 
 
 def official_classes(dataset: str, split: str) -> list[str]:

@@ -151,7 +151,7 @@ def _flat(plan: parallel.Plan, call: Callable, function: Encode, given: Tree, ba
 def _mapped(
     plan: parallel.Plan,
     call: Callable,
-    function: Encode,
+    function: Callable,
     given: Tree,
     read: Callable[[np.ndarray], Tree],
     items: np.ndarray,

@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from fsl_jax.data import catalog
 from fsl_jax.data.decoding import Decoding
-from fsl_jax.data.image_set import ImageSet
+from fsl_jax.data.image_set import ImageSet, Location
 from fsl_jax.evaluation.feature_cache import FeatureCache
 from fsl_jax.protocols.weights import FILE_NAME, Weights, find_weights
 
@@ -18,17 +19,20 @@ class Inputs:
     config: ConfigDict
     data_dir: Path
     cache_dir: Path
+    arrays: Any = None
     _found: dict[str, Weights] = dataclasses.field(default_factory=dict)
 
     def load(self, name: str, split: str) -> ImageSet:
         return catalog.load(name, split, self.location(name), self.decoding, self.cache_dir)
 
-    def location(self, name: str) -> catalog.Location:
+    def location(self, name: str) -> Location:
         data = self.config.data
         given = data.path if name == data.name else self.config.eval.paths.get(name)
         setting = "data.path" if name == data.name else f"eval.paths.{name}"
         root = Path(str(given)).expanduser() if given else self.data_dir / name
-        return catalog.Location(root, data.split_fractions, data.split_seed, setting)
+        fractions, seed = data.get("split_fractions", ()), data.get("split_seed", 0)
+        arrays = self.arrays if name == "folder" else None
+        return Location(root, fractions, seed, setting, self.data_dir, self.cache_dir, arrays)
 
     def weights(self, given: str) -> Weights | None:
         if given and given not in self._found:

@@ -119,6 +119,8 @@ class Testing:
             "note": catalog.describe(images.name).note or None,
             "fingerprint": fingerprint(images, episodes.draw),
             "data_digest": images.digest,
+            "data_form": images.form or None,
+            "data_complete": catalog.is_complete(images),
         }
 
     def _departures(

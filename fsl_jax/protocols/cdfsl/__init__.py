@@ -108,6 +108,8 @@ def _row(
         "note": catalog.describe(target.name).note or None,
         "fingerprint": cell.fingerprint if outcome else None,
         "data_digest": cell.data_digest if outcome else None,
+        "data_form": target.images.form or None,
+        "data_complete": target.is_complete,
     }
 
 

@@ -40,6 +40,17 @@ class TargetData:
         if config.protocol == "cdfsl_unlabeled":
             self._find_unlabeled(source, location.root)
 
+    @property
+    def is_complete(self) -> bool | None:
+        """None where there is no official copy to compare with."""
+        if not (official := TARGETS.get(self.name)):
+            return None
+        found = len(self.images.classes), len(self.images.images)
+        return found == (official.classes, official.images) and not self.absent
+
+    def decode_all(self) -> None:
+        self.decode(np.arange(len(self.images.images)))
+
     def cell(self, shots: int) -> "Cell":
         settings, images = self._config.eval, self.images
         shape = Shape(settings.ways, shots, settings.queries)

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from fsl_jax.errors import require
+from fsl_jax.files import StrPath
 from fsl_jax.learners.base import Learner, Queries, Support, Tree, Variables
 from fsl_jax.progress import progress_bar
 from fsl_jax.protocols.pictures import DEFAULT_WEIGHTS
@@ -15,7 +16,6 @@ from fsl_jax.protocols.pictures.reading import (
     MOST_EXAMPLES,
     Examples,
     Reader,
-    StrPath,
     find_examples,
     find_pictures,
     joined,
@@ -107,8 +107,8 @@ def _estimate(reader: Reader, examples: Examples) -> Estimate | None:
 
 
 def _support(examples: Examples, mask: np.ndarray) -> Support:
-    arrays = jax.device_put((examples.pictures.features, examples.labels, mask))
-    return Support(*arrays, len(examples.classes))
+    inputs, labels, marked = jax.device_put((examples.pictures.features, examples.labels, mask))
+    return Support(inputs, labels, marked, len(examples.classes))
 
 
 def _padded(features: Tree, count: int, size: int) -> Queries:

@@ -1,6 +1,5 @@
 """Finds a user's pictures and embeds them, a block at a time, so that memory stays flat."""
 
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,6 +16,7 @@ from fsl_jax.data.image_set import Picture
 from fsl_jax.errors import UserError, require
 from fsl_jax.evaluation.encoding import Encoder
 from fsl_jax.evaluation.feature_cache import image_key
+from fsl_jax.files import StrPath
 from fsl_jax.learners.base import Tree
 from fsl_jax.parallel import Resources
 from fsl_jax.progress import progress_bar
@@ -26,8 +26,6 @@ from fsl_jax.protocols.weights import find_weights
 
 MOST_PICTURES, MOST_EXAMPLES = 1_000_000, 5000
 _BLOCK_PIXELS, _LARGEST_BLOCK = 2**22, 1024
-
-StrPath = str | os.PathLike[str]
 
 
 class Block(NamedTuple):
@@ -123,7 +121,7 @@ def joined(blocks: Sequence[Block]) -> Block:
 
 def find_pictures(folder: StrPath, role: str) -> list[str]:
     """At any depth, sorted."""
-    paths = sorted(path for _, path in folders.images_under(_folder(folder, role)))
+    paths = sorted(path for _, path in folders.images_under(_folder(folder, role), links=1))
     require(paths, f"There is no picture in {folder}. Name a folder of JPEG or PNG files, say.")
     require(
         len(paths) <= MOST_PICTURES,

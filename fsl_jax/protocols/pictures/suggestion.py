@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from fsl_jax.errors import look_up, require
+from fsl_jax.files import StrPath
 from fsl_jax.keys import purpose_key
 from fsl_jax.parallel import one_blas_thread
 from fsl_jax.protocols.pictures import DEFAULT_WEIGHTS
@@ -12,7 +13,6 @@ from fsl_jax.protocols.pictures.reading import (
     MOST_EXAMPLES,
     Block,
     Reader,
-    StrPath,
     find_examples,
     find_pictures,
     joined,
@@ -70,8 +70,8 @@ def suggest(
     reader = Reader(weights, backbone, cache_dir)
     examples = reader.examples(classes) if classes else None
     labels = examples.labels if examples else np.zeros(0, np.int32)
-    blocks = [_last_stages(examples.pictures)] if examples else []
-    blocks += map(_last_stages, reader.blocks(paths, "Reading the pool"))
+    blocks = [last_stages(examples.pictures)] if examples else []
+    blocks += map(last_stages, reader.blocks(paths, "Reading the pool"))
     require(blocks, f"No picture in {pool} could be read. {' '.join(reader.skipped[:3])}")
     pictures = joined(blocks)
     firsts = np.unique(np.array(pictures.keys, object), return_index=True)[1]
@@ -103,11 +103,11 @@ def choose_rows(
         return selection.choose(STRATEGIES[strategy](), situation, count, key)[0]
 
 
-def _last_stages(block: Block) -> Block:
+def last_stages(block: Block) -> Block:
     """Wide ones are folded, with random signs, which nearly keeps their distances."""
     features = np.hstack([stages[-1] for stages in block.features])
     if features.shape[1] > _MOST_FEATURES:
         padded = np.pad(features, ((0, 0), (0, -features.shape[1] % _MOST_FEATURES)))
-        signs = np.random.RandomState(0).choice(np.float32([-1, 1]), padded.shape[1])
+        signs = np.random.RandomState(0).choice(np.array([-1, 1], np.float32), padded.shape[1])
         features = (padded * signs).reshape(len(padded), -1, _MOST_FEATURES).sum(1)
     return block._replace(features=features)

@@ -36,7 +36,7 @@ from fsl_jax.sequential.self_training import predict_others
 def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> ActiveResults:
     # Whatever can be wrong with the input fails here, before the workdir is touched.
     require(not config.eval.stream, "eval.stream is for --protocol=online. A list is eval.lists.")
-    runs = _Runs(config, Samples(config, inputs.data_dir))
+    runs = _Runs(config, Samples(config, inputs))
     named, digests = runs.identity()
     folder = folder or publishing.default_workdir(config, named)
     record = workdir.make_record(identity.in_use(config), named | digests)

@@ -32,7 +32,7 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> OnlineResult
         isinstance(learner, OnlineLearner),
         f"{config.learner.name} must return an fsl_jax.OnlineLearner.",
     )
-    samples = Samples(config, inputs.data_dir)
+    samples = Samples(config, inputs)
     streams = _streams(config, samples)
     named = publishing.settings_under(config, "protocol", "seed", "data.", "learner.")
     folder = folder or publishing.default_workdir(config, named)

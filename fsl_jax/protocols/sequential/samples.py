@@ -2,18 +2,15 @@
 
 import functools
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from fsl_jax.data import idx, index_lists
+from fsl_jax.data import idx, index_lists, tfds
 from fsl_jax.data.sampling import shuffled
 from fsl_jax.errors import require
+from fsl_jax.protocols.inputs import Inputs
 from fsl_jax.sequential.features import gradient_features, principal_components
-
-# Digests of the official files.
-_MNIST = {"train": "edc0d1098aa497be", "test": "c3f9adf9c66efb57"}
 
 
 class Samples:
@@ -24,9 +21,11 @@ class Samples:
         pool, held_out: Rows of those, rising. Only `data.validation` holds any out.
     """
 
-    def __init__(self, config: ConfigDict, data_dir: Path) -> None:
+    def __init__(self, config: ConfigDict, inputs: Inputs) -> None:
         data = self._data = config.data
-        self.root = Path(data.path).expanduser() if data.path else data_dir / data.name
+        self.root = (location := inputs.location(data.name)).root
+        if data.name.startswith(tfds.PREFIX):
+            self.root = tfds.unpacked(data.name, location, tfds.write_idx)
         train = idx.read_split(self.root, "train")
         assert train.labels is not None
         self.images, self.labels, self.digest = train.images, train.labels, train.digest
@@ -81,7 +80,7 @@ class Samples:
         if len(self.held_out):
             return ["it is scored on a validation part of the training set"]
         digests = {split: self.digest if split == "train" else self.test.digest for split in splits}
-        return ["the data are not MNIST's"] * (not digests.items() <= _MNIST.items())
+        return ["the data are not MNIST's"] * (not digests.items() <= idx.MNIST_DIGESTS.items())
 
 
 def _flat(images: np.ndarray) -> np.ndarray:
