@@ -3,7 +3,7 @@ DATA_DIR ?= data
 PEERS ?= .venv-peers
 BIN := .venv/bin
 
-.PHONY: quickstart test lint parity benchmark kill-trial
+.PHONY: quickstart test lint parity benchmark trials
 
 quickstart: .venv/installed
 	$(BIN)/python launch.py --config=experiments/quickstart.py
@@ -22,9 +22,9 @@ parity: .venv/installed $(PEERS)/installed
 benchmark: .venv/installed $(PEERS)/installed
 	$(BIN)/python -m benchmarks.speed --peer=$(PEERS)/bin/python --data_dir=$(DATA_DIR) $(ARGS)
 
-kill-trial: .venv/installed
+trials: .venv/installed
 	test -d $(DATA_DIR)/tiny_imagenet || { echo "Put Tiny ImageNet in $(DATA_DIR)/tiny_imagenet, or set DATA_DIR."; exit 1; }
-	FSL_JAX_TEST_DATA=$(DATA_DIR) $(BIN)/pytest -s tests/trial_kill.py
+	FSL_JAX_TRIALS=1 FSL_JAX_TEST_DATA=$(DATA_DIR) $(BIN)/pytest -s tests/trial_*.py $(ARGS)
 
 .venv/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

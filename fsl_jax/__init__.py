@@ -10,6 +10,7 @@ _HOMES = {
     "run": "protocols",
     "Results": "reports.results",
     "compare": "reports.comparison",
+    "sweep": "protocols.sweeping",
     "prepare": "protocols.preparation",
     "predict": "protocols.pictures.prediction",
     "suggest": "protocols.pictures.suggestion",

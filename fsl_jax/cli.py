@@ -1,12 +1,14 @@
 """The `fsl-jax` command. It parses flags, calls the library, and prints errors plainly."""
 
 import argparse
+import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import fsl_jax
-from fsl_jax.errors import UserError, require, suggest
+from fsl_jax.errors import Terminated, UserError, require, suggest
 
 _OVERRIDE = "--config."
 
@@ -33,14 +35,32 @@ def main(argv: Sequence[str] | None = None) -> int:
                 is_setting = "." in flag and "config" in flags
                 advice = f"Did you mean '{_OVERRIDE}{flag[2:]}'?" * is_setting
                 raise UserError(f"Unknown flag '{flag}'. {advice or suggest(flag, command.flags)}")
-        print(str(command.call(flags, rest)).rstrip("\n"))
+        result = command.call(flags, rest)
+        if not _has_other_hosts() or sys.modules["jax"].process_index() == 0:
+            print(str(result).rstrip("\n"))
     except (UserError, OSError, MemoryError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
+        return _stop(f"error: {error}", 1)
     except KeyboardInterrupt:
-        print("Interrupted. The same command resumes where this one saved.", file=sys.stderr)
-        return 130
+        return _stop("Interrupted. The same command resumes where this one saved.", 130)
+    except Terminated:
+        print("Stopped by SIGTERM. The same command resumes from here.", file=sys.stderr)
+        return 143
+    except Exception as error:
+        if not _has_other_hosts():
+            raise
+        return _stop(f"error: {error}\nIf another host has stopped, start all of them again.", 1)
     return 0
+
+
+def _stop(message: str, status: int) -> int:
+    print(message, file=sys.stderr, flush=True)
+    if _has_other_hosts():
+        os._exit(status)  # An orderly exit would wait for hosts that are waiting for this one.
+    return status
+
+
+def _has_other_hosts() -> bool:
+    return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -92,6 +112,16 @@ def _run(flags: Flags, rest: list[str]) -> object:
     return fsl_jax.run(_config(flags, rest), **flags)
 
 
+def _sweep(flags: Flags, rest: list[str]) -> object:
+    grid = {}
+    for given in flags.pop("vary"):
+        key, _, values = given.removeprefix("config.").partition("=")
+        require(values and key not in grid, f"Give each key once, as --vary {key}=A,B.")
+        grid[key] = re.findall(r"\(.*?\)|[^,]+", values)  # Brackets hold one value that is a list.
+    fixed = _overrides(list(rest))
+    return fsl_jax.sweep(_config(flags, rest), grid, fixed=fixed, **flags)
+
+
 def _compare(flags: Flags, rest: list[str]) -> object:
     return fsl_jax.compare([*flags["workdirs"], *rest]).text(flags.get("format", "markdown"))
 
@@ -137,6 +167,17 @@ _COMMANDS = {
         _run,
         "Change any setting with --config.KEY=VALUE, as in --config.train.steps=500 "
         "--config.eval.shots=1,5. docs/configuration.md lists the keys.",
+    ),
+    "sweep": Command(
+        "run a grid of settings, and make one table and plot of the results",
+        {
+            **_EXPERIMENT,
+            "--vary": _flag("KEY=A,B", "a setting's values", action="append", required=True),
+            "--workdir": _flag("DIR", "for all the runs (default: runs/sweep-<name>)"),
+        },
+        _sweep,
+        "For example: --vary learner.name=protonet,r2d2 --vary seed=0,1,2. --config.KEY=VALUE "
+        "holds for every run.",
     ),
     "prepare": Command(
         "download a data set if that can be done, decode it, and say what is missing",

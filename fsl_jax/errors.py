@@ -11,6 +11,13 @@ class UserError(Exception):
     """Bad input. The message names the cause and the mend."""
 
 
+class Terminated(SystemExit):
+    """SIGTERM has come, and what could be saved is."""
+
+    def __init__(self) -> None:
+        super().__init__(143)
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """The known name nearest to a wrong one, and all of them if they are few."""
     known = sorted(known)
@@ -28,5 +35,6 @@ def look_up(kind: str, name: str, table: Mapping[str, T]) -> T:
 
 
 def require(condition: object, message: str) -> None:
-    if not condition:
+    # A sweep traces options whose values have passed this check already.
+    if not hasattr(condition, "_trace") and not condition:
         raise UserError(message)

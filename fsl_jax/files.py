@@ -13,6 +13,10 @@ from fsl_jax.errors import UserError
 StrPath = str | os.PathLike[str]
 
 
+def default_cache_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fsl_jax"
+
+
 @contextlib.contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """Yields a scratch path to fill with a file or a folder, and moves it to `path` on success.

@@ -16,6 +16,9 @@ from jax import Array, lax
 from jax.extend.core import Jaxpr, jaxprs_in_params
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from fsl_jax import hosts
+from fsl_jax.errors import require
+
 _EPISODES, _IMAGES = "episodes", "images"  # The axes of the mesh.
 _MIN_IMAGES_A_DEVICE = 32
 _CPU_CHUNK_BYTES = 32 * 2**20  # A CPU is fastest when a chunk stays in its cache.
@@ -84,10 +87,14 @@ def make_plan(
         images: How many images an episode passes to `over_images`. Devices that get no episode
             of their own then share these.
     """
-    devices = jax.devices()[: resources.devices or None]
-    share = math.ceil(count / len(devices))
+    devices = _device_count(resources)
+    share = math.ceil(count / devices)
     rows = math.ceil(count / share)
-    mesh = _mesh(rows, max(min(len(devices) // rows, images // _MIN_IMAGES_A_DEVICE), 1))
+    columns = max(min(devices // rows, images // _MIN_IMAGES_A_DEVICE), 1)
+    if hosts.are_several():  # Every host must take part, if only with padding.
+        columns = max(each for each in range(1, columns + 1) if not devices % each)
+        rows = devices // columns
+    mesh = _mesh(rows, columns)
     largest = resources.chunk_size or (share > 1 and _chunk_bytes() // episode_bytes()) or 1
     chunks = math.ceil(share / largest)
     return Plan(mesh, count, math.ceil(share / chunks), chunks)
@@ -107,8 +114,31 @@ def streaming_plan(count: int, episode_bytes: int, resources: Resources) -> Plan
 
 def batch_plan(batch_size: int, resources: Resources) -> Plan:
     """One chunk of `batch_size` independent items on every device."""
-    mesh = _mesh(len(jax.devices()[: resources.devices or None]), 1)
+    mesh = _mesh(_device_count(resources), 1)
     return Plan(mesh, mesh.size * batch_size, batch_size, 1)
+
+
+def replicate(tree: Tree, mesh: Any) -> Tree:
+    """On every device. All hosts must give equal values."""
+    everywhere = NamedSharding(mesh, PartitionSpec())
+    if not hosts.are_several():
+        return jax.device_put(tree, everywhere)
+    return jax.tree.map(lambda x: from_own_share(np.asarray(x), everywhere), tree)
+
+
+def own_share(items: Tree, sharding: NamedSharding) -> Tree:
+    """Of leaves [slots, ...], the rows that this host's devices take."""
+    count = len(jax.tree.leaves(items)[0])
+    indices = sharding.addressable_devices_indices_map((count,)).values()
+    bounds = [bound for index in indices if index for bound in index[0].indices(count)[:2]]
+    return jax.tree.map(lambda x: x[min(bounds) : max(bounds)], items)
+
+
+def from_own_share(share: Tree, sharding: NamedSharding) -> Tree:
+    """Arrays across all hosts, from what each has read for its `own_share`."""
+    if not hosts.are_several():
+        return jax.device_put(share, sharding)
+    return jax.make_array_from_process_local_data(sharding, share)
 
 
 def one_blas_thread() -> AbstractContextManager[object]:
@@ -214,6 +244,14 @@ def _image_devices() -> int:
     return jax.sharding.get_abstract_mesh().shape.get(_IMAGES, 1)
 
 
+def _device_count(resources: Resources) -> int:
+    require(
+        not (resources.devices and hosts.are_several()),
+        "Several hosts use all their devices. Leave resources.devices at 0.",
+    )
+    return min(resources.devices or jax.device_count(), jax.device_count())
+
+
 def _mesh(rows: int, columns: int) -> Mesh:
     return Mesh(np.reshape(jax.devices()[: rows * columns], (rows, columns)), (_EPISODES, _IMAGES))
 
@@ -241,7 +279,11 @@ def _over_chunks(plan: Plan, function: Callable[..., Tree], shared: Tree, items:
     sharded = jax.shard_map(
         on_device, mesh=plan.mesh, in_specs=specs, out_specs=specs, check_vma=False
     )
-    return sharded(shared, items)
+    total, rows = sharded(shared, items)
+    # Each host can read only its own devices.
+    return total, lax.with_sharding_constraint(
+        rows, plan.replicated
+    ) if hosts.are_several() else rows
 
 
 def _vectorised(function: Callable[..., Tree], chunk_size: int) -> Callable[..., Tree]:

@@ -21,12 +21,12 @@ def find_factory(
 
 
 def options_of(factory: Callable[..., Any]) -> dict[str, Any]:
-    """The factory's parameters that have defaults, less the two that Flax gives every module."""
+    """The factory's parameters that have defaults, less those that every backbone has."""
     parameters = inspect.signature(factory).parameters.values()
     return {
         each.name: each.default
         for each in parameters
-        if each.default is not each.empty and each.name not in {"name", "parent"}
+        if each.default is not each.empty and each.name not in {"name", "parent", "bfloat16"}
     }
 
 

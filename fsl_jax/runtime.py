@@ -9,23 +9,17 @@ from pathlib import Path
 
 import jax
 
+from fsl_jax import hosts, remote
 from fsl_jax.errors import require
-from fsl_jax.files import StrPath
+from fsl_jax.files import StrPath, default_cache_dir
 
 _MAX_CPU_DEVICES = 8  # Each holds its own copy of the weights and of the cached features.
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
 
 
-def default_cache_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fsl_jax"
-
-
-def local_folder(given: StrPath) -> Path:
-    return Path(given).expanduser()
-
-
 def prepare(given: StrPath | None) -> Path:
     """Returns the cache folder. Call before JAX first computes. The user's JAX settings stay."""
+    require(not remote.is_remote(given or ""), "The cache must be on a local disk. Name a folder.")
     cache_dir = Path(given or default_cache_dir()).expanduser().absolute()
     _cache_compilations(cache_dir / f"compiled-{os.getuid()}")
     _split_cpu_into_devices()
@@ -33,6 +27,7 @@ def prepare(given: StrPath | None) -> Path:
     has_accelerator = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
     if not has_accelerator or jax.config.values["jax_platforms"] == "cpu":
         _keep_freed_memory()
+    hosts.join()
     return cache_dir
 
 

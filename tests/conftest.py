@@ -9,7 +9,7 @@ import fsl_jax
 from fsl_jax import runtime
 from fsl_jax.cli import main
 from fsl_jax.data.splits import official_classes
-from tests import toy_data
+from tests import launching, toy_data
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
@@ -19,8 +19,7 @@ jax.config.update("jax_num_cpu_devices", 4)
 def cache_dir(tmp_path_factory):
     """Keeps the tests out of the user's own cache."""
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
-    runtime.prepare(runtime.default_cache_dir())
-    return runtime.default_cache_dir()
+    return runtime.prepare(None)
 
 
 # These spend their time running, and the others compiling.
@@ -73,11 +72,7 @@ def config(toy_folder):
 @pytest.fixture
 def command(config, tmp_path, capsys):
     """Runs `fsl-jax run` on that experiment, and returns its exit status, output and errors."""
-    file = tmp_path / "toy.py"
-    file.write_text(
-        "from ml_collections import ConfigDict\n"
-        f"def get_config(): return ConfigDict({config.to_dict()})"
-    )
+    file = launching.write_experiment(config, tmp_path / "toy.py")
 
     def run(*flags):
         status = main(["run", f"--config={file}", f"--workdir={tmp_path / 'run'}", *flags])

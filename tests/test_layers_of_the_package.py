@@ -6,7 +6,7 @@ from pathlib import Path
 import fsl_jax
 
 PACKAGE = Path(fsl_jax.__file__).parent
-LEAVES = {"augment", "errors", "files", "keys", "losses", "parallel", "progress"}
+LEAVES = {"augment", "errors", "files", "hosts", "keys", "losses", "parallel", "progress", "remote"}
 MAY_IMPORT = {
     "backbones": set(),
     "data": set(),
@@ -40,7 +40,11 @@ def test_no_import_runs_against_the_layers():
         layer = file.relative_to(PACKAGE).parts[0].removesuffix(".py")
         matches = re.findall(r"from fsl_jax(?:\.(\w+)| import ([\w, ]+))", file.read_text())
         imported = {name for match in matches for name in "".join(match).split(", ")}
-        allowed = {layer, *LEAVES, *MAY_IMPORT[layer]} if layer in MAY_IMPORT else {"errors"}
+        allowed = (
+            {layer, *LEAVES, *MAY_IMPORT[layer]}
+            if layer in MAY_IMPORT
+            else {"errors", "files", "hosts"}
+        )
         assert imported <= allowed, file
         assert "ml_collections" not in file.read_text() or layer in {"config", "protocols"}, file
 

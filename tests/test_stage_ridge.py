@@ -14,10 +14,10 @@ from sklearn.kernel_ridge import KernelRidge
 import fsl_jax
 from fsl_jax.backbones import Conv4, ResNet18, VisionTransformer
 from fsl_jax.backbones.stages import embed
-from fsl_jax.evaluation import encoding
 from fsl_jax.evaluation.feature_cache import FeatureCache, Store
 from fsl_jax.learners.base import Queries, Support
 from fsl_jax.learners.stage_ridge import held_out, stage_ridge, stage_weights
+from fsl_jax.protocols import inputs
 from fsl_jax.protocols.weights import find_weights
 from tests import toy_data
 
@@ -109,7 +109,7 @@ def test_the_cache_serves_other_heads_and_never_a_stale_row(config, tmp_path, mo
         return fsl_jax.run(config, workdir, cache_dir=tmp_path).episodes[0]["loss"], len(stored)
 
     stored, put = [], Store.put
-    monkeypatch.setattr(encoding, "_WORTH_CACHING", 0)
+    monkeypatch.setattr(inputs, "_WORTH_CACHING", 0)
     monkeypatch.setattr(Store, "put", lambda *given: stored.extend(given[1]) or put(*given))
     toy_data.write_folders(root := tmp_path / "data/test", "abc", 6)
     config.data.path, config.train.steps, config.eval.shots = str(root.parent), 0, (2,)

@@ -58,7 +58,7 @@ def test_a_table_reads_the_same_as_spreadsheets_save_it(resave, cdfsl_data, tmp_
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda text: "<html>Sign in</html>", "no header with the columns image, MEL"),
+        (lambda text: "Sign in", "no header with the columns image, MEL"),
         (lambda text: text[:-12], "line 53: the row is cut short"),
         (lambda text: text.replace("0.0", "1.0", 1), "line 2: one class column must be 1"),
         (lambda text: text + "ISIC_0000001,0,1,0,0,0,0,0\n", "line 54: ISIC_0000001 has had"),

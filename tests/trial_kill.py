@@ -1,13 +1,12 @@
 """Kills `maml_tiered` again and again, and compares the end with an unbroken run's.
 
-It takes minutes, so only `make kill-trial` runs it. The images are Tiny ImageNet's, written in
+It takes minutes, so only `make trials` runs it. The images are Tiny ImageNet's, written in
 tieredImageNet's format.
 """
 
 import json
+import shutil
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -16,13 +15,14 @@ from PIL import Image
 
 from fsl_jax.data import splits
 from tests import toy_data
+from tests.launching import finish, launch, wait_for
+from tests.offline import ROOT
 from tests.test_run import read_metrics
 
 FLAGS = [
-    "--config=experiments/maml_tiered.py",
-    *("--config.train.steps=24", "--config.train.log_every=1", "--config.train.checkpoint_every=4"),
-    *("--config.train.validate_every=8", "--config.train.validation_episodes=20"),
-    "--config.eval.episodes=60",
+    *("--config.train.steps=90", "--config.train.log_every=1", "--config.train.checkpoint_every=3"),
+    *("--config.train.validate_every=9", "--config.train.validation_episodes=8"),
+    *("--config.eval.episodes=200", "--config.data.image_size=32"),
 ]
 
 
@@ -41,40 +41,36 @@ def write_data(tiny_imagenet, root):
         toy_data.write_tiered(root, split, images)
 
 
-def test_a_killed_run_ends_as_an_unbroken_one(real_data, tmp_path):
+def test_twenty_kills_change_nothing(real_data, tmp_path):
     write_data(real_data / "tiny_imagenet/tiny-imagenet-200", tmp_path / "tiered_imagenet")
-    whole, broken = tmp_path / "whole", tmp_path / "broken"
+    whole, broken, random = tmp_path / "whole", tmp_path / "broken", np.random.default_rng(0)
+    file = Path(shutil.copy(ROOT / "experiments/maml_tiered.py", tmp_path))
 
-    def launch(workdir):
-        command = [
-            sys.executable,
-            "launch.py",
-            *FLAGS,
-            f"--data_dir={tmp_path}",
-            f"--workdir={workdir}",
-        ]
-        return subprocess.Popen(command, cwd=Path(__file__).parents[1])
+    def start(workdir):
+        return launch(file, workdir, *FLAGS, f"--data_dir={tmp_path}", devices=2, quick=False)
 
-    def logged(step):
-        file = broken / "metrics.jsonl"
-        return file.exists() and f'"step": {step},' in file.read_text()
+    def logged():
+        log = broken / "metrics.jsonl"
+        return log.stat().st_mtime_ns if log.exists() else 0
 
-    moments = {
-        "before any checkpoint": lambda: logged(2),
-        "while saving": lambda: any(broken.glob("checkpoints/8*")),
-        "between checkpoints": lambda: logged(14),
-        "about to validate": lambda: logged(23),
-        "while testing": (broken / "weights.msgpack").exists,
-    }
-    for moment, has_come in moments.items():
-        process = launch(broken)
-        while not has_come() and process.poll() is None:
-            time.sleep(0.002)
-        if moment == "between checkpoints":
-            assert "tensorflow" in Path(f"/proc/{process.pid}/maps").read_text()
-        process.kill()
-        assert process.wait() == -signal.SIGKILL, moment
-    assert launch(broken).wait() == launch(whole).wait() == 0
+    def saving():
+        return any(broken.glob("checkpoints/*tmp*"))
+
+    finish(start(whole))
+    # Each kill comes a random time after a sign of what the run is doing, and before it can end.
+    for kind in ["starting"] * 2 + ["training", "saving"] * 7 + ["testing"] * 4:
+        before, running = logged(), start(broken)
+        if kind == "testing":
+            wait_for(lambda x=running: "Testing" in x[0].log.read_text(), running)
+        elif kind != "starting":
+            wait_for(lambda x=before: logged() > x, running)
+            before = logged()
+            wait_for(saving if kind == "saving" else lambda x=before: logged() > x, running)
+        time.sleep(random.uniform(0, {"starting": 5, "saving": 0.03}.get(kind, 0.8)))
+        running[0].kill()
+        finish(running, -signal.SIGKILL)
+        print(kind, sorted(each.name for each in broken.glob("checkpoints/*")), flush=True)
+    finish(start(broken))
     for name in ("weights.msgpack", "results.json", "episodes.csv"):
         assert (broken / name).read_bytes() == (whole / name).read_bytes(), name
     assert read_metrics(broken) == read_metrics(whole)

@@ -41,7 +41,7 @@ class Geometry(NamedTuple):
 
 
 def forward(images: Array, kernel: Array, geometry: Geometry) -> Array:
-    if _winograd_pays(len(images), kernel.shape[2:], geometry):
+    if _winograd_pays(images, kernel.shape[2:], geometry):
         products = _input_tiles(images) @ _transform(_KERNEL, lax.collapse(kernel, 0, 2))
         return _untile(_transform(_OUTPUT, products), geometry)
     outputs = patches(images, geometry) @ lax.collapse(kernel, 0, 3)
@@ -60,7 +60,7 @@ def image_gradient(cotangent: Array, kernel: Array, geometry: Geometry) -> Array
 
 def kernel_gradient(images: Array, cotangent: Array, geometry: Geometry) -> Array:
     count, inputs, outputs = len(images), images.shape[-1], cotangent.shape[-1]
-    if _winograd_pays(count, (inputs, outputs), geometry):
+    if _winograd_pays(images, (inputs, outputs), geometry):
         # Images and cotangent swap roles, which mirrors the kernel, so that XLA can share the
         # cotangent's tiles with `image_gradient`.
         products = _transform(_OUTPUT.T, _transposed(_tile(images))) @ _input_tiles(cotangent)
@@ -92,11 +92,11 @@ def patches(images: Array, geometry: Geometry) -> Array:
     return _take(images, index).reshape(len(index), -1)
 
 
-def _winograd_pays(count: int, channels: tuple[int, ...], geometry: Geometry) -> bool:
-    """Whether enough full tiles share the cost of transforming the kernel."""
-    tiles = count * (geometry.height // _TILE) * (geometry.width // _TILE)
+def _winograd_pays(images: Array, channels: tuple[int, ...], geometry: Geometry) -> bool:
+    """Whether enough full tiles share the cost of transforming the kernel. It needs float32."""
+    tiles = len(images) * (geometry.height // _TILE) * (geometry.width // _TILE)
     dense_3x3 = (geometry.size, geometry.stride) == (3, 1)
-    return dense_3x3 and min(channels) >= 16 and tiles >= 32
+    return dense_3x3 and min(channels) >= 16 and tiles >= 32 and images.itemsize >= 4
 
 
 def _winograd_matrices() -> list[np.ndarray]:

@@ -5,8 +5,9 @@ alone. A boolean [n] normalises all n images with the statistics of the marked o
 the running statistics if the collection `batch_stats` is mutable.
 """
 
+import dataclasses
 import functools
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -36,8 +37,12 @@ class Backbone(nn.Module):
     Subclasses keep the last block's variables in a submodule named `last_block`. One whose
     only batch statistics are `ConvNorm`'s may set `splits_images`, which lets several devices
     share the images of one training episode or batch.
+
+    Attributes:
+        bfloat16: Multiply in bfloat16. Weights, statistics and features stay float32.
     """
 
+    bfloat16: bool = dataclasses.field(default=False, kw_only=True)
     splits_images: ClassVar[bool] = False
     smallest_image: ClassVar[int] = 1
 
@@ -61,6 +66,13 @@ class Backbone(nn.Module):
         """What enters the last block, and what leaves it."""
         entering = self.trunk(images, batch_mask)
         return entering, nn.relu(self.last_block(entering, batch_mask))
+
+
+def product_dtype(layer: nn.Module) -> Any:
+    """Of the products in a layer, as the `Backbone` around it says. None leaves its input's."""
+    while isinstance(layer.parent, nn.Module) and not isinstance(layer, Backbone):
+        layer = layer.parent
+    return jnp.bfloat16 if isinstance(layer, Backbone) and layer.bfloat16 else None
 
 
 def enlarged(images: Array, side: int) -> Array:
@@ -108,7 +120,8 @@ class ConvNorm(nn.Module):
             outputs = pooled_first_layer(maps, kernel)
             moments = functools.partial(first_layer_moments, maps, kernel)
         else:
-            outputs = convolve(maps, kernel, self.stride)
+            given = maps.astype(product_dtype(self) or maps.dtype)
+            outputs = convolve(given, kernel, self.stride).astype(maps.dtype)
             sides, moments = outputs.shape[1:3], functools.partial(_moments, outputs)
             outputs = max_pool_2x2(outputs) if self.pool else outputs
 

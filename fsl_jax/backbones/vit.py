@@ -1,12 +1,14 @@
 """The vision transformer (Dosovitskiy et al., 2021), as DINO and DINOv2 use it."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fsl_jax.backbones.layers import Backbone, enlarged, standardise
+from fsl_jax.backbones.layers import Backbone, enlarged, product_dtype, standardise
 from fsl_jax.errors import require
 
 _EPSILON = 1e-6
@@ -42,14 +44,18 @@ class TransformerBlock(nn.Module):
     @nn.compact
     def __call__(self, tokens: Array) -> Array:
         count, length, width = tokens.shape
-        hidden = nn.Dense(3 * width, name="qkv")(nn.LayerNorm(_EPSILON, name="norm1")(tokens))
+        dense = functools.partial(nn.Dense, dtype=product_dtype(self))
+        hidden = dense(3 * width, name="qkv")(nn.LayerNorm(_EPSILON, name="norm1")(tokens))
         query, key, value = hidden.reshape(count, length, 3, self.heads, -1).transpose(
             2, 0, 3, 1, 4
         )
-        mixed = jax.nn.softmax(query * query.shape[-1] ** -0.5 @ key.mT) @ value
-        tokens += nn.Dense(width, name="proj")(mixed.swapaxes(1, 2).reshape(tokens.shape))
-        hidden = nn.Dense(4 * width, name="fc1")(nn.LayerNorm(_EPSILON, name="norm2")(tokens))
-        return tokens + nn.Dense(width, name="fc2")(nn.gelu(hidden, approximate=False))
+        logits = (query * query.shape[-1] ** -0.5 @ key.mT).astype(tokens.dtype)
+        mixed = jax.nn.softmax(logits).astype(value.dtype) @ value
+        tokens += dense(width, name="proj")(mixed.swapaxes(1, 2).reshape(tokens.shape))
+        hidden = dense(4 * width, name="fc1")(nn.LayerNorm(_EPSILON, name="norm2")(tokens))
+        return tokens + dense(width, name="fc2")(
+            nn.gelu(hidden.astype(tokens.dtype), approximate=False)
+        )
 
 
 class VisionTransformer(Backbone):

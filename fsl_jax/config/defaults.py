@@ -46,6 +46,7 @@ def default_config() -> ConfigDict:
                 "name": "conv4",
                 "weights": "",
                 "enlarge": True,
+                "bfloat16": False,
                 "members": 1,
                 "variants": (),
                 **option_sections(BACKBONES),

@@ -62,7 +62,7 @@ def completed(given: ConfigDict) -> ConfigDict:
     """A locked copy with defaults for what is missing. Refuses unknown keys and wrong types."""
     config = sequential_config() if is_sequential(given) else default_config()
     for key, value in flatten(given.to_dict()).items():
-        _assign(config, key, value)
+        assign(config, key, value)
     config.lock()
     for section in OPEN_SECTIONS:
         if _has(config, section):
@@ -72,10 +72,11 @@ def completed(given: ConfigDict) -> ConfigDict:
 
 def override(config: ConfigDict, key: str, text: str) -> None:
     """Sets a dotted key from its value on the command line."""
-    _assign(config, key, _parse(text, flatten(config).get(key)))
+    assign(config, key, _parse(text, flatten(config).get(key)))
 
 
-def _assign(config: ConfigDict, key: str, value: Any) -> None:
+def assign(config: ConfigDict, key: str, value: Any) -> None:
+    """Sets a dotted key. A lone value serves for a list of one."""
     section, _, name = key.rpartition(".")
     if is_open(key) and _has(config, section):
         with config[section].ignore_type():
@@ -84,7 +85,7 @@ def _assign(config: ConfigDict, key: str, value: Any) -> None:
     current = look_up("setting", key, flatten(config))
     if isinstance(current, tuple) and isinstance(value, list):
         value = tuple(value)
-    elif isinstance(current, tuple) and isinstance(value, dict):
+    elif isinstance(current, tuple) and isinstance(value, dict | int | float):
         value = (value,)
     elif isinstance(current, float) and type(value) is int:
         value = float(value)

@@ -11,6 +11,7 @@ from fsl_jax.data.decoding import Decoding
 from fsl_jax.data.image_set import ImageSet, Location, NoImagesError, Source
 from fsl_jax.errors import look_up, require
 
+BUILT_IN = "glyphs", "digits"
 FETCHED = {
     "mnist": "tfds:mnist",
     "omniglot": "tfds:omniglot",

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding
 
 from fsl_jax.data.image_set import Pixels
 from fsl_jax.data.sampling import Draw
-from fsl_jax.parallel import Resources
+from fsl_jax.parallel import Resources, from_own_share, own_share, replicate
 
 _PREFETCH = 4
 
@@ -31,11 +31,11 @@ def make_feeder(images: Pixels, sharding: NamedSharding, resources: Resources) -
     if resources.feeder == "stream" or (resources.feeder == "auto" and too_large):
         return functools.partial(_stream, images, sharding)
     # Flat rows, because an accelerator would pad a last axis of three channels.
-    rows = jax.device_put(images[:].reshape(len(images), -1), sharding.update(spec=PartitionSpec()))
+    rows = replicate(images[:].reshape(len(images), -1), sharding.mesh)
 
     def feed(draws: Iterable[Draw]) -> Iterator[Batch]:
         for draw in draws:
-            indices, labels = jax.device_put(draw, sharding)
+            indices, labels = from_own_share(own_share(draw, sharding), sharding)
             yield Batch(_gather(rows, indices, images.shape[1:], sharding), labels)
 
     return feed
@@ -56,10 +56,12 @@ def _stream(images: Pixels, sharding: NamedSharding, draws: Iterable[Draw]) -> I
         return tf.numpy_function(lambda rows: images[rows], [indices], tf.uint8), labels
 
     signature = (tf.TensorSpec(None, tf.int32),) * 2
-    dataset = tf.data.Dataset.from_generator(lambda: map(tuple, draws), output_signature=signature)
+    dataset = tf.data.Dataset.from_generator(
+        lambda: (tuple(own_share(draw, sharding)) for draw in draws), output_signature=signature
+    )
     dataset = dataset.map(read, num_parallel_calls=_PREFETCH, deterministic=True)
     for pixels, labels in dataset.prefetch(_PREFETCH).as_numpy_iterator():
-        yield jax.device_put(Batch(pixels, labels), sharding)
+        yield from_own_share(Batch(pixels, labels), sharding)
 
 
 @functools.cache

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from fsl_jax import parallel
+from fsl_jax import hosts, parallel
 from fsl_jax.augment import to_float
 from fsl_jax.data.image_set import Pixels
 from fsl_jax.evaluation.cost import count_work
@@ -21,7 +21,6 @@ from fsl_jax.learners.base import FrozenEncode, Tree, Variables
 from fsl_jax.progress import progress_bar
 
 _CPU_PIXELS, _ACCELERATOR_PIXELS = 2**16, 2**21  # In one device's batch.
-_WORTH_CACHING = 1e8  # Operations for an image. Fewer are about as quick as a look-up.
 _ROWS_AT_ONCE = 128  # To and from the feature cache.
 
 Encode = Callable[[Variables, Array], Tree]
@@ -60,7 +59,7 @@ class Encoder:
     def is_worth_storing(self, rows: int) -> bool:
         """Whether so many encodings are better kept in a temporary file than made again."""
         free = shutil.disk_usage(tempfile.gettempdir()).free
-        return rows * self._row_bytes < free / 2
+        return not hosts.on_any(rows * self._row_bytes >= free / 2)
 
     def __call__(
         self, images: Pixels, rows: np.ndarray, length: int = 0, on_disk: bool = False
@@ -117,15 +116,15 @@ class Encoder:
 
     @functools.cached_property
     def _placed(self) -> Variables:
-        return jax.device_put(self.variables, self._plan.replicated)
+        return parallel.replicate(self.variables, self._plan.mesh)
 
     @functools.cached_property
     def _store_name(self) -> str:
         """Empty if the backbone is too quick to be worth caching."""
-        assert isinstance(self.encode, FrozenEncode)
+        assert self.cache and isinstance(self.encode, FrozenEncode)
         embed, weights = self.encode.embed, self.variables["backbone"]
         call, arguments = functools.partial(_on_pixels, embed), (_shapes(weights), self._batch)
-        if count_work(call, arguments, 1 / self._batch.shape[0]).total() < _WORTH_CACHING:
+        if count_work(call, arguments, 1 / self._batch.shape[0]).total() < self.cache.least_work:
             return ""
         images = jax.ShapeDtypeStruct((2, *self.shape[1:]), np.uint8)
         return program_name(_on_pixels.lower(embed, _shapes(weights), images), weights)
@@ -158,7 +157,8 @@ def _mapped(
 ) -> Iterator[Tree]:
     """Yields `call(function, given, read(batch))`, flat, for one batch of `items` after another."""
     starts = range(0, len(items), plan.slots)
-    batches = (read(items[plan.numbers(start, len(items))]) for start in starts)
+    shares = (parallel.own_share(plan.numbers(i, len(items)), plan.sharded) for i in starts)
+    batches = (parallel.from_own_share(read(items[share]), plan.sharded) for share in shares)
     results = (_flat(plan, call, function, given, batch) for batch in batches)
     for start, result in zip(starts, parallel.one_ahead(results), strict=True):
         count = min(plan.slots, len(items) - start)

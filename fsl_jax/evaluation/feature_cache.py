@@ -41,10 +41,14 @@ class Store:
 
 
 class FeatureCache(NamedTuple):
-    """The databases in `folder`, which together stay under `limit_mb`."""
+    """The databases in `folder`, which together stay under `limit_mb`.
+
+    A backbone that takes fewer than `least_work` operations for an image is not cached.
+    """
 
     folder: Path
     limit_mb: int
+    least_work: float = 0
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[Store]:

@@ -149,7 +149,7 @@ def table_runner(
     def run(
         variables: Variables, table: Tree, rows: np.ndarray, numbers: np.ndarray, done: int = 0
     ) -> Iterator[Tree]:
-        shared = jax.device_put((variables, table, np.uint32(seed)), plan.replicated)
+        shared = parallel.replicate((variables, table, np.uint32(seed)), plan.mesh)
         places = np.zeros(rows[-1] + 1, np.int32)
         places[rows] = np.arange(len(rows))
         calls = _calls(plan, numbers, done)
@@ -172,7 +172,7 @@ def pixel_runner(
     def run(variables: Variables, done: int) -> Iterator[Tree]:
         if not (calls := _calls(plan, np.arange(count), done)):
             return iter(())
-        shared = jax.device_put((variables, np.uint32(seed)), plan.replicated)
+        shared = parallel.replicate((variables, np.uint32(seed)), plan.mesh)
         draws = (Draw(task.indices[chosen], chosen.astype(np.int32)) for chosen, _ in calls)
         batches = make_feeder(images, plan.sharded, resources)(draws)
         results = (

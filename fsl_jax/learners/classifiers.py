@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from fsl_jax.learners.geometry import unit
+from fsl_jax.learners.geometry import product, unit
 
 
 def init_linear(key: Array, features: int, classes: int) -> dict[str, Array]:
@@ -16,7 +16,7 @@ def init_linear(key: Array, features: int, classes: int) -> dict[str, Array]:
 
 def classify(head: dict[str, Array], features: Array) -> Array:
     """Log-probabilities [n, classes]."""
-    return jax.nn.log_softmax(features @ head["kernel"] + head["bias"])
+    return jax.nn.log_softmax(product(features, head["kernel"]) + head["bias"])
 
 
 def init_cosine(key: Array, features: int, classes: int) -> dict[str, Array]:
@@ -28,7 +28,7 @@ def init_cosine(key: Array, features: int, classes: int) -> dict[str, Array]:
 def classify_by_cosine(head: dict[str, Array], features: Array) -> Array:
     """Baseline++'s head (Chen et al., 2019): a constant, times a class's gain, times the cosine."""
     scale = 2 if len(head["gains"]) <= 200 else 10
-    cosines = unit(features) @ unit(head["directions"]).T
+    cosines = product(unit(features), unit(head["directions"]).T)
     return jax.nn.log_softmax(scale * head["gains"] * cosines)
 
 

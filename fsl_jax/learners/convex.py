@@ -34,7 +34,9 @@ def metaoptnet(backbone: nn.Module, *, cost: float = 0.1, iterations: int = 30) 
         cost: The SVM's C.
         iterations: The most that the solver takes; it stops once it has converged.
     """
-    require(cost > 0 and iterations >= 1, "learner.metaoptnet needs a cost and iterations above 0.")
+    require(
+        (cost > 0) & (iterations >= 1), "learner.metaoptnet needs a cost and iterations above 0."
+    )
 
     def fit(features: Array, targets: Array) -> Array:
         # Padding has no features, so any label serves; with none, the problem has no interior.

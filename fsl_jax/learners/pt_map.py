@@ -51,7 +51,7 @@ def pt_map(
             scale again. EasyFSL leaves this out.
     """
     require(
-        power > 0 and rate <= 1, "learner.pt_map needs a power above 0 and a rate of at most 1."
+        (power > 0) & (rate <= 1), "learner.pt_map needs a power above 0 and a rate of at most 1."
     )
 
     def transform(points: Array, mask: Array) -> Array:

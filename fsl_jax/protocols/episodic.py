@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from fsl_jax import files
 from fsl_jax.data import episode_lists
 from fsl_jax.errors import require
-from fsl_jax.protocols import workdir
+from fsl_jax.protocols import placement, workdir
 from fsl_jax.protocols.inputs import Inputs
 from fsl_jax.protocols.recipe import Recipe
 from fsl_jax.protocols.testing import Outcome, Testing
@@ -33,7 +33,7 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> Results:
     recipe = Recipe(config, inputs)
     testing = Testing(config, recipe.model, inputs)
     folder, record = folder or recipe.default_workdir, recipe.record()
-    with workdir.claim(folder, record):
+    with placement.opened(folder, record) as folder:
         outcomes = list(testing.run(recipe.weights(folder)))
         return _publish(config, outcomes, folder, record)
 

@@ -1,6 +1,7 @@
 """Builds the backbone and the learner that a config names."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +15,7 @@ from ml_collections import ConfigDict
 
 from fsl_jax.backbones import BACKBONES
 from fsl_jax.backbones.ensemble import Ensemble, join_members, members_of
-from fsl_jax.config.identity import TEST_OPTION
+from fsl_jax.config.identity import TEST_OPTION, options_section
 from fsl_jax.data.catalog import describe
 from fsl_jax.errors import require
 from fsl_jax.keys import purpose_key
@@ -23,6 +24,7 @@ from fsl_jax.learners.base import Learner, Variables
 from fsl_jax.learners.protonet import protonet
 from fsl_jax.plugins import options_of
 from fsl_jax.protocols.factories import configured
+from fsl_jax.protocols.free_options import with_free_options
 from fsl_jax.protocols.weights import Weights
 
 
@@ -36,6 +38,7 @@ class Model:
         training_learner: Without its `test_` options; None if training does not run the learner.
         image_shape: [size, size, channels].
         pretrained: What `backbone.weights` names, if anything.
+        free_options: Values that a sweep passes to the learner among its variables.
     """
 
     backbone: nn.Module
@@ -43,6 +46,7 @@ class Model:
     training_learner: Learner | None
     image_shape: tuple[int, int, int]
     pretrained: Weights | None
+    free_options: dict[str, Any]
 
     @property
     def prototypes(self) -> Learner:
@@ -81,7 +85,7 @@ class Model:
         }
 
 
-def build_model(config: ConfigDict, pretrained: Weights | None) -> Model:
+def build_model(config: ConfigDict, pretrained: Weights | None, swept: Sequence[str] = ()) -> Model:
     """Also copies the `pretrained` backbone's name and options, if there is one, into `config`."""
     channels = pretrained.image_shape[2] if pretrained else describe(config.data.name).channels
     if pretrained:
@@ -110,8 +114,8 @@ def build_model(config: ConfigDict, pretrained: Weights | None) -> Model:
             f"The head of {name} has one output a class, so train.ways ({config.train.ways}) and "
             f"eval.ways ({config.eval.ways}) must be equal.",
         )
-        options = {key: value for key, value in options.items() if not key.startswith(TEST_OPTION)}
-        training_learner = factory(backbone, **options)
+        trained = {key: value for key, value in options.items() if not key.startswith(TEST_OPTION)}
+        training_learner = factory(backbone, **trained)
     require(
         training_learner or config.train.mining == "none" or not config.train.steps,
         f"train.mining chooses among episodes, but {name} is trained here by classification. Set "
@@ -127,7 +131,12 @@ def build_model(config: ConfigDict, pretrained: Weights | None) -> Model:
         f"With these options {name} needs unlabelled images. Use --protocol=cdfsl_unlabeled with "
         "eval.unlabeled.per_episode above 0, or an experiment such as cdfsl_bsr_ensemble.",
     )
-    return Model(backbone, learner, training_learner, (size, size, channels), pretrained)
+    section, shape = f"learner.{options_section(name)}.", (size, size, channels)
+    values: dict[str, Any] = {}
+    if varied := [key.removeprefix(section) for key in swept if key.startswith(section)]:
+        make = functools.partial(factory, backbone)
+        learner, values = with_free_options(make, options, varied, shape)
+    return Model(backbone, learner, training_learner, shape, pretrained, values)
 
 
 def by_member(config: ConfigDict, variants: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -143,6 +152,9 @@ def _member(section: ConfigDict, variant: dict[str, Any]) -> nn.Module:
     options |= {key: value for key, value in variant.items() if key != "name"}
     if "input_size" in options and not section.enlarge:
         options["input_size"] = 0
+    if section.bfloat16:
+        require(factory in BACKBONES.values(), "backbone.bfloat16 is for the shipped backbones.")
+        options["bfloat16"] = True
     return factory(**options)
 
 

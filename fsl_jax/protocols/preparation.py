@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fsl_jax import runtime
+from fsl_jax import remote, runtime
 from fsl_jax.config.defaults import default_config
 from fsl_jax.data import catalog, idx, splits, targets, tfds
 from fsl_jax.data.image_set import ImageSet, Location, NoImagesError
@@ -68,7 +68,7 @@ def prepare(
     require(not image_size or 8 <= image_size <= 1024, "The image size must be 8 to 1,024.")
     config = default_config()
     config.data.update(name=name, path=str(path or ""))
-    inputs = Inputs(config, runtime.local_folder(data_dir), runtime.prepare(cache_dir))
+    inputs = Inputs(config, remote.path(data_dir), runtime.prepare(cache_dir))
     _fetch(name, location := inputs.location(name))
     if name == "mnist":
         return _of_mnist(location.root)

@@ -37,7 +37,7 @@ class Recipe:
     ) -> None:
         train = config.train
         self.config, self._inputs = config, inputs
-        self.model = build_model(config, inputs.weights(config.backbone.weights))
+        self.model = build_model(config, inputs.weights(config.backbone.weights), inputs.swept)
         self.pretraining = None
         if train.steps and train.pretrain.ratio:
             self.pretraining = Recipe(_pretraining_config(config), inputs, unlabeled)
@@ -53,7 +53,9 @@ class Recipe:
     def default_workdir(self) -> Path:
         # Heads that are only tested get a workdir each, so that they can be compared.
         tested = {} if self.config.train.steps else {"tested": self.config.learner.name}
-        return Path("runs", identity.default_workdir_name(self.config, self._settings | tested))
+        return self._inputs.runs / identity.default_workdir_name(
+            self.config, self._settings | tested
+        )
 
     def record(self) -> dict[str, Any]:
         """The content of `config.json`. The first call decodes the training images."""

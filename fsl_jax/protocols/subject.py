@@ -11,6 +11,7 @@ from fsl_jax.errors import UserError
 from fsl_jax.evaluation.calibration import calibrated
 from fsl_jax.learners.base import Variables
 from fsl_jax.parallel import Resources
+from fsl_jax.protocols import free_options
 from fsl_jax.protocols.inputs import Inputs
 from fsl_jax.protocols.model import Model, by_member
 from fsl_jax.protocols.weights import Weights
@@ -33,6 +34,7 @@ class Subject:
 
         variables = model.initialise(init, config.seed, self._known(weights))
         self._head_size = sum(leaf.size for leaf in jax.tree.leaves(variables["head"]))
+        variables |= {free_options.PART: model.free_options} if model.free_options else {}
         if not (model.learner.calibrate and self._base):
             return variables
         encode, resources = model.prototypes.encode, Resources(**config.resources)

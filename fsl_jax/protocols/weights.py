@@ -2,14 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 from flax import serialization
 
-from fsl_jax import files
+from fsl_jax import files, remote
 from fsl_jax.backbones import BACKBONES, published
 from fsl_jax.backbones.ensemble import side_by_side
 from fsl_jax.errors import UserError, require
@@ -67,14 +67,14 @@ def save_weights(workdir: Path, weights: Weights) -> None:
     files.write(workdir / FILE_NAME, serialization.msgpack_serialize(content))
 
 
-def find_weights(given: str) -> Weights:
+def find_weights(given: str, local: Callable[[str], Path] = remote.local) -> Weights:
     """From a workdir, a published model's folder or, if there is no such folder, the hub.
 
     Several, with `+` between them, make an ensemble.
     """
-    folder = Path(given).expanduser()
-    if "+" in given and not folder.exists():
-        return _joined({part: find_weights(part) for part in given.split("+")})
+    if "+" in given and not Path(given).expanduser().exists():
+        return _joined({part: find_weights(part, local) for part in given.split("+")})
+    folder = local(given)
     # A mistyped workdir, such as runs/a, looks like a hub name too.
     if (
         not folder.exists()

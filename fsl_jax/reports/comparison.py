@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fsl_jax import remote
 from fsl_jax.errors import look_up, require
 from fsl_jax.reports import statistics, tables
 from fsl_jax.reports.stored import StoredRun, read_run
@@ -94,7 +95,7 @@ def _groups(arguments: list[str]) -> dict[str, list[StoredRun]]:
     for argument in arguments:
         name, equals, path = argument.partition("=")
         is_named = name and equals and not Path(argument).exists()
-        run = read_run(Path(path if is_named else argument).expanduser())
+        run = read_run(remote.local(path if is_named else argument))
         require(run.folder.resolve() not in seen, f"{run.folder} is named twice. Name it once.")
         seen.add(run.folder.resolve())
         if not is_named:

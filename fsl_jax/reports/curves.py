@@ -12,7 +12,7 @@ Rows = Sequence[Mapping[str, Any]]
 
 def training(metrics: Rows, selected_step: int) -> str:
     """The loss and the accuracies, from the lines of `metrics.jsonl`."""
-    figure, (loss, accuracy) = _figure("Loss", "Accuracy (%)")
+    figure, (loss, accuracy) = blank("Loss", "Accuracy (%)")
     for axes, key, label, factor in (
         (loss, "loss", "training", 1),
         (loss, "candidate_loss", "all candidates", 1),
@@ -26,7 +26,7 @@ def training(metrics: Rows, selected_step: int) -> str:
 
 
 def probes(forgetting: Rows) -> str:
-    figure, (axes,) = _figure("Probe accuracy (%)")
+    figure, (axes,) = blank("Probe accuracy (%)")
     for row, colour in zip(forgetting, ("tab:red", "tab:blue", "grey"), strict=True):
         percent = [100 * each for each in row["accuracy"]]
         axes.plot(
@@ -37,7 +37,7 @@ def probes(forgetting: Rows) -> str:
 
 def errors(judges: Rows) -> str:
     """Each judge's mean error and its interval, from an active run's summary."""
-    figure, (axes,) = _figure("Error (%)", along="Labels", width=7)
+    figure, (axes,) = blank("Error (%)", along="Labels", width=7)
     for judge in judges:
         error = 100 * np.array(judge["error"])
         margin = 100 * np.array([each or 0 for each in judge["ci95"]])
@@ -51,14 +51,14 @@ def errors(judges: Rows) -> str:
 
 def mistakes(runs: Sequence[np.ndarray], mean: Mapping[str, Any]) -> str:
     """The mistakes so far, in each run and on average."""
-    figure, (axes,) = _figure("Mistakes so far", along="Samples", width=7)
+    figure, (axes,) = blank("Mistakes so far", along="Samples", width=7)
     for positions in runs:
         axes.step(positions + 1, np.arange(len(positions)) + 1, where="post", color="0.8", lw=0.8)
     axes.plot([0, *mean["samples"]], [0, *mean["mistakes"]], label="mean of the runs")
     return _encoded(figure)
 
 
-def _figure(*quantities: str, along: str = "Step", width: float = 4.5) -> tuple[Any, Any]:
+def blank(*quantities: str, along: str = "Step", width: float = 4.5) -> tuple[Any, Any]:
     from matplotlib.figure import Figure  # Slow, and not needed without training.
 
     figure = Figure(figsize=(width * len(quantities), 3.2), layout="constrained")

@@ -8,7 +8,7 @@ import numpy as np
 
 from fsl_jax.files import to_json
 from fsl_jax.reports import leaderboard
-from fsl_jax.reports.tables import aligned, comma_separated
+from fsl_jax.reports.tables import aligned, comma_separated, html
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,6 +86,12 @@ class Results:
         if self.forgetting:
             content["forgetting"] = self.forgetting
         return {"results.json": to_json(content), "episodes.csv": comma_separated(lines)}
+
+    def _repr_html_(self) -> str:
+        verdict = [leaderboard.verdict(self.summary)] if self.summary else []
+        return html(
+            self.table(), [*verdict, *self.notes(), f"Report: {self.workdir / 'report.html'}"]
+        )
 
     def __repr__(self) -> str:
         text = [aligned(self.table())]

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fsl_jax.files import to_json
-from fsl_jax.reports.tables import aligned
+from fsl_jax.reports.tables import aligned, html
 
 Table = list[dict[str, str]]
 
@@ -47,6 +48,10 @@ class SequentialResults:
     def files(self) -> dict[str, str]:
         content = {"format": 1, "protocol": self.protocol, "results": self.rows}
         return {"results.json": to_json(content | {"summary": self.summary})}
+
+    def _repr_html_(self) -> str:
+        tables = (f"<h4>{title}</h4>{html(table)}" for title, table in self.tables().items())
+        return "".join([*tables, *(f"<p>{escape(note)}</p>" for note in self.notes())])
 
     def __repr__(self) -> str:
         tables = [f"{title}\n{aligned(table)}\n" for title, table in self.tables().items()]

@@ -1,9 +1,10 @@
-"""Tables as plain text, Markdown, CSV and LaTeX, in which a user's text stays text."""
+"""Tables as plain text, Markdown, CSV, HTML and LaTeX, in which a user's text stays text."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from html import escape
 from typing import Any
 
 _LATEX = str.maketrans(
@@ -32,6 +33,17 @@ def markdown(rows: Sequence[Mapping[str, str]]) -> str:
 
 def markdown_text(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def html(rows: Sequence[Mapping[str, str]], notes: Iterable[str] = ()) -> str:
+    """For a notebook, which would also read text between dollar signs as a formula."""
+    heading, *body = (
+        "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in line)
+        for tag, line in zip(["th"] + ["td"] * len(rows), _lines(rows), strict=True)
+    )
+    table = "".join(f"<tr>{line}</tr>" for line in (heading, *body))
+    below = "".join(f"<p>{escape(note)}</p>" for note in notes)
+    return f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table>{below}</div>'
 
 
 def latex(rows: Sequence[Mapping[str, str]]) -> str:

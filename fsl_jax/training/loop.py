@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -11,17 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from fsl_jax import parallel
+from fsl_jax import hosts, parallel
 from fsl_jax.data.feeders import Batch, make_feeder
 from fsl_jax.data.image_set import Pixels
 from fsl_jax.data.sampling import Draw
-from fsl_jax.errors import UserError
+from fsl_jax.errors import Terminated, UserError
 from fsl_jax.learners.base import Variables
 from fsl_jax.progress import progress_bar
 from fsl_jax.training.checkpoints import open_checkpoints
 from fsl_jax.training.metrics import MetricsLog, step_log
 from fsl_jax.training.objectives import Metrics, Objective
 from fsl_jax.training.step import TrainState, initial_state, make_step
+
+_ASK_HOSTS_EVERY = 10  # Steps. Asking whether one must stop makes all wait.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +69,7 @@ class Selection(NamedTuple):
 def train(
     job: Job, variables: Variables, workdir: Path, resources: parallel.Resources
 ) -> Selection:
-    """Trains from `variables`, or from the newest checkpoint in `workdir`."""
+    """Trains from `variables`, or `workdir`'s newest checkpoint. SIGTERM saves and exits."""
     rows, labels = job.sample(np.zeros(1, np.int64))
     group = Batch(jnp.asarray(job.images[rows[0]]), labels[0])
     step_once, plan = make_step(
@@ -84,9 +87,14 @@ def train(
             )
             yield step + 1, state, metrics
 
-    with open_checkpoints(workdir / "checkpoints") as checkpoints:
+    told_to_stop = threading.Event()
+    with (
+        hosts.on_sigterm(told_to_stop.set),
+        open_checkpoints(workdir / "checkpoints") as checkpoints,
+    ):
         start = initial_state(variables, job.optimizer), _selection(variables, 0, -1)
-        done, (resumed, best) = checkpoints.restore(jax.device_put(start, plan.replicated))
+        done, (resumed, best) = checkpoints.restore(start)
+        resumed = parallel.replicate(resumed, plan.mesh)
         log, saved, shown = MetricsLog(workdir / "metrics.jsonl", done), done, {}
         probes = step_log(workdir / "probes.jsonl", done) if job.probe else None
         with progress_bar("Training", job.steps, "step", done, keep=True) as bar:
@@ -96,7 +104,9 @@ def train(
                 log.add(values)
                 is_last = step == job.steps
                 validates = is_last or step % job.validate_every == 0
-                saves = is_last or step % job.checkpoint_every == 0
+                asks = not hosts.are_several() or step % _ASK_HOSTS_EVERY == 0
+                stops = asks and hosts.on_any(told_to_stop.is_set())
+                saves = is_last or stops or step % job.checkpoint_every == 0
                 if validates or saves or step % job.log_every == 0:
                     extra = {}
                     if job.validate and validates:
@@ -111,9 +121,13 @@ def train(
                 if saves:
                     if not job.validate:
                         best = _selection(state.variables, step, -1)
-                    checkpoints.save(step, jax.device_put((state, best), plan.replicated))
+                    checkpoints.save(step, (state, best))
                     saved = step
                 bar.update()
+                if stops:
+                    raise Terminated
+    if told_to_stop.is_set():
+        raise Terminated
     return jax.device_get(best)
 
 

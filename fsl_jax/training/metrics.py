@@ -1,6 +1,7 @@
 """Logs with one JSON line for each stretch of steps."""
 
 import statistics
+import struct
 import time
 from pathlib import Path
 
@@ -13,10 +14,13 @@ def step_log(path: Path, resumed_at: int) -> files.Log:
 
 
 class MetricsLog:
-    """Averages the metrics of the steps since the last line, and appends them."""
+    """Appends the means of the steps since the last line, for TensorBoard too."""
 
     def __init__(self, path: Path, resumed_at: int) -> None:
         self._log = step_log(path, resumed_at)
+        self._events = path.with_name("tensorboard") / "events.out.tfevents.0.fsl_jax"
+        self._events.parent.mkdir(exist_ok=True)
+        files.write(self._events, b"".join(map(_event, self._log.kept)))
         self._pending: list[dict[str, float]] = []
         self._origin = time.monotonic() - (self._log.kept[-1]["seconds"] if self._log.kept else 0)
 
@@ -36,4 +40,19 @@ class MetricsLog:
         }
         self._pending.clear()
         self._log.append(record)
+        with self._events.open("ab") as stream:
+            stream.write(_event(record))
         return record
+
+
+def _event(record: dict[str, float]) -> bytes:
+    """TensorBoard's form of a line. Its own writers would keep the steps that a resume drops."""
+    from tensorboardX.proto.event_pb2 import Event
+    from tensorboardX.record_writer import masked_crc32c
+
+    event = Event(step=record["step"], wall_time=record["seconds"])
+    for name in sorted(record.keys() - {"step", "seconds"}):
+        event.summary.value.add(tag=name, simple_value=record[name])
+    content = event.SerializeToString()
+    parts = struct.pack("<Q", len(content)), content
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)

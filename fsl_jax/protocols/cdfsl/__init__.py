@@ -17,7 +17,7 @@ from fsl_jax import files
 from fsl_jax.data import catalog, episode_lists
 from fsl_jax.data.targets import TARGETS
 from fsl_jax.errors import require
-from fsl_jax.protocols import workdir
+from fsl_jax.protocols import placement, workdir
 from fsl_jax.protocols.cdfsl import forecast, submission
 from fsl_jax.protocols.cdfsl.cells import Cell, TargetData
 from fsl_jax.protocols.cdfsl.models import Models
@@ -53,7 +53,7 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> Results:
         key: Subject(each.config, each.model, inputs) for key, each in models.recipes.items()
     }
 
-    with workdir.claim(folder, record):
+    with placement.opened(folder, record) as folder:
         trained = {key: models.weights(key, folder) for key in models.recipes}
         for key, recipe in models.recipes.items():
             variables = subjects[key].variables(trained[key])

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from fsl_jax import hosts, remote
 from fsl_jax.backbones.ensemble import members_of
 from fsl_jax.data.feeders import Batch
 from fsl_jax.evaluation.cost import Work, count_work, measure_rate
@@ -32,6 +33,8 @@ def describe(models: Models, folder: Path) -> str:
         for x in recipes
     ):
         return "Each image is embedded once, unless the cache has it. Progress bars give the time."
+    if hosts.are_several() or remote.is_remote(folder):
+        return "Progress bars give the time."
     stages: dict[Path, Recipe] = {}
     testing: Work = Counter()
     for key, recipe in models.recipes.items():

@@ -23,7 +23,7 @@ class Models:
     """
 
     def __init__(self, config: ConfigDict, inputs: Inputs, cells: list[Cell]) -> None:
-        self._config = config
+        self._config, self._inputs = config, inputs
         self.cells: dict[str, list[Cell]] = {}
         for cell in cells:
             self.cells.setdefault(self.key(cell), []).append(cell)
@@ -40,7 +40,9 @@ class Models:
     def default_workdir(self) -> Path:
         if "" in self.recipes:
             return self.recipes[""].default_workdir
-        return Path("runs", identity.default_workdir_name(self._config, self._shared_settings))
+        return self._inputs.runs / identity.default_workdir_name(
+            self._config, self._shared_settings
+        )
 
     def record(self) -> dict[str, Any]:
         """The content of `config.json`. It loads all the training data, and so checks it."""
@@ -73,6 +75,6 @@ class Models:
         if config.train.separately == "shots":
             config.train.shots = cell.shape.shots
         if given := config.backbone.weights:
-            own = model_folder(Path(given).expanduser(), key)
+            own = model_folder(self._inputs.local(given), key)
             config.backbone.weights = str(own) if own.is_dir() else given
         return config

@@ -19,7 +19,7 @@ from fsl_jax.errors import require
 from fsl_jax.keys import purpose_key
 from fsl_jax.parallel import one_blas_thread
 from fsl_jax.progress import progress_bar
-from fsl_jax.protocols import workdir
+from fsl_jax.protocols import placement, workdir
 from fsl_jax.protocols.factories import configured
 from fsl_jax.protocols.inputs import Inputs
 from fsl_jax.protocols.sequential import publishing
@@ -38,10 +38,10 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> ActiveResult
     require(not config.eval.stream, "eval.stream is for --protocol=online. A list is eval.lists.")
     runs = _Runs(config, Samples(config, inputs))
     named, digests = runs.identity()
-    folder = folder or publishing.default_workdir(config, named)
+    folder = folder or publishing.default_workdir(inputs, named)
     record = workdir.make_record(identity.in_use(config), named | digests)
 
-    with workdir.claim(folder, record), one_blas_thread():
+    with placement.opened(folder, record) as folder, one_blas_thread():
         (folder / "lists").mkdir(exist_ok=True)
         lists = [runs.listed(k, folder / f"lists/run_{k}.txt") for k in range(len(runs.starts))]
         rows, written = _judged(config, runs, lists)

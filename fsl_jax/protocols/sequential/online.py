@@ -11,7 +11,7 @@ from fsl_jax.data.sampling import shuffled
 from fsl_jax.errors import require
 from fsl_jax.parallel import one_blas_thread
 from fsl_jax.progress import progress_bar
-from fsl_jax.protocols import workdir
+from fsl_jax.protocols import placement, workdir
 from fsl_jax.protocols.factories import configured
 from fsl_jax.protocols.inputs import Inputs
 from fsl_jax.protocols.sequential import publishing
@@ -35,12 +35,12 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> OnlineResult
     samples = Samples(config, inputs)
     streams = _streams(config, samples)
     named = publishing.settings_under(config, "protocol", "seed", "data.", "learner.")
-    folder = folder or publishing.default_workdir(config, named)
+    folder = folder or publishing.default_workdir(inputs, named)
     # Nothing learnt is stored, so any online run may follow another in its workdir.
     record = workdir.make_record(identity.in_use(config), {"protocol": "online"})
 
     bar = progress_bar("Learning", len(streams), "run")
-    with workdir.claim(folder, record), one_blas_thread(), bar:
+    with placement.opened(folder, record) as folder, one_blas_thread(), bar:
         used = np.unique(np.concatenate([np.concatenate(each) for each in streams]))
         (features,) = samples.features(samples.images[used])
         rows, mistakes, lines = [], [], []

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from fsl_jax.config import identity
 from fsl_jax.config.defaults import flatten
 from fsl_jax.protocols import workdir
+from fsl_jax.protocols.inputs import Inputs
 from fsl_jax.reports import html
 from fsl_jax.reports.sequential import SequentialResults
 
@@ -28,8 +29,8 @@ def verdict(departures: list[str]) -> dict[str, Any]:
     return {"comparable": not departures, "reason": "; ".join(departures) or None}
 
 
-def default_workdir(config: ConfigDict, settings: dict[str, Any]) -> Path:
-    return Path("runs", identity.default_workdir_name(config, settings))
+def default_workdir(inputs: Inputs, settings: dict[str, Any]) -> Path:
+    return inputs.runs / identity.default_workdir_name(inputs.config, settings)
 
 
 def publish(results: SequentialResults, record: Mapping[str, Any], more: Mapping[str, str]) -> None:
