@@ -108,7 +108,8 @@ def test_sigterm_saves_at_once_and_the_end_is_unchanged(config, command, tmp_pat
 
 
 FILLS_THE_DISK = """
-import os, sys
+import os, shutil, sys
+from types import SimpleNamespace
 from pathlib import Path
 from fsl_jax.cli import main
 from fsl_jax.training.checkpoints import Checkpoints
@@ -121,6 +122,9 @@ def filling(self, step, tree):
     save(self, step, tree)
 flags = ["run", f"--config={sys.argv[2]}", f"--workdir={disk}/run", "--config.resources.devices=1"]
 Checkpoints.save = filling
+assert main(flags) == 1
+(disk / "filler").unlink()
+shutil.disk_usage = lambda _: SimpleNamespace(free=2**40)  # As if it filled during the save.
 assert main(flags) == 1
 assert {"2", "4"} == {x for x in os.listdir(disk / "run/checkpoints") if x.isdecimal()}
 Checkpoints.save = save
@@ -138,8 +142,10 @@ def test_a_full_disk_loses_no_checkpoint(config, tmp_path):
     file = launching.write_experiment(config, tmp_path / "toy.py")
     command = *small, sys.executable, "-c", FILLS_THE_DISK, disk, file
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0 and "error: Cannot save a checkpoint" in done.stderr, done.stderr
-    assert "Traceback" not in done.stderr, done.stderr
+    assert done.returncode == 0 and done.stderr.count("error: Cannot save") == 2, done.stderr[
+        -3000:
+    ]
+    assert "Traceback" not in done.stderr.partition("error: ")[0]
 
 
 def test_the_environment_decides_how_hosts_join(monkeypatch):

@@ -5,6 +5,7 @@ others. A checkpoint thus suits any number of devices and hosts, and they need s
 """
 
 import contextlib
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from fsl_jax import hosts
 from fsl_jax.errors import UserError
 from fsl_jax.learners.base import Tree
 
+_OVERHEAD_BYTES = 2**20
+
 
 class Checkpoints:
     """The two newest checkpoints of a run. Each appears whole or not at all."""
@@ -27,7 +30,13 @@ class Checkpoints:
     def save(self, step: int, tree: Tree) -> None:
         if self._manager:
             with _saving(self._manager):
-                self._manager.save(step, args=ocp.args.StandardSave(_by_name(tree)))
+                self._manager.wait_until_finished()
+                names = _by_name(tree)
+                # Orbax survives a full disk, but fills the screen with tracebacks.
+                size = sum(each.nbytes for each in names.values()) + _OVERHEAD_BYTES
+                if shutil.disk_usage(self._manager.directory).free < size:
+                    raise OSError(f"it needs {size / 1e6:,.1f} MB, and the disk has less free.")
+                self._manager.save(step, args=ocp.args.StandardSave(names))
 
     def restore(self, like: Tree) -> tuple[int, Tree]:
         """The newest step and its tree, as NumPy arrays; or 0 and `like`."""
