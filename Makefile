@@ -34,4 +34,5 @@ trials: .venv/installed
 $(PEERS)/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --quiet --requirement benchmarks/peers.txt
+	$(PEERS)/bin/pip install --quiet --no-deps qpth==0.0.18  # Its pin to NumPy 1 is needless.
 	touch $@

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class StepCase(NamedTuple):
-    """One Adam step of Conv-4 in float32, on random images that are already on the device."""
+    """One Adam step in float32, on random images that are already on the device."""
 
     learner: str
     size: int
@@ -18,6 +18,7 @@ class StepCase(NamedTuple):
     shots: int
     queries: int
     inner_steps: int = 0
+    backbone: str = "conv4"
 
 
 STEP_CASES = {
@@ -28,6 +29,15 @@ STEP_CASES = {
     "ProtoNet, 32 px, 1 episode of 180": StepCase("protonet", 32, 3, 64, 1, 20, 3, 6),
     "ProtoNet, 28 px, 1 episode of 360": StepCase("protonet", 28, 1, 64, 1, 60, 1, 5),
     "ProtoNet, 84 px, 1 episode of 100": StepCase("protonet", 84, 3, 64, 1, 5, 5, 15),
+    "ProtoNet, 45 px, 1 episode of 220": StepCase("protonet", 45, 3, 64, 1, 4, 50, 5),
+    "Ridge, 32 px, 8 episodes of 55": StepCase("r2d2", 32, 3, 64, 8, 5, 5, 6),
+    "SVM, 32 px, 8 episodes of 55": StepCase("metaoptnet", 32, 3, 64, 8, 5, 5, 6),
+    **{
+        f"{title}, ResNet-12, 32 px, 2 episodes of 55": StepCase(
+            learner, 32, 3, 64, 2, 5, 5, 6, backbone="resnet12"
+        )
+        for title, learner in (("ProtoNet", "protonet"), ("Ridge", "r2d2"), ("SVM", "metaoptnet"))
+    },
 }
 INNER_RATE = 0.01
 

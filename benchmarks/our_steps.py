@@ -13,21 +13,22 @@ import optax
 from benchmarks.cases import INNER_RATE, STEP_CASES, StepCase, measure
 from fsl_jax import runtime
 from fsl_jax.augment import Augmentation
-from fsl_jax.backbones import Conv4
+from fsl_jax.backbones import Conv4, ResNet12
 from fsl_jax.data.feeders import Batch
 from fsl_jax.data.sampling import Shape
-from fsl_jax.learners.maml import maml
-from fsl_jax.learners.protonet import protonet
+from fsl_jax.evaluation.cost import count_work
+from fsl_jax.learners import LEARNERS
 from fsl_jax.parallel import Resources
-from fsl_jax.training.objectives import episodic
+from fsl_jax.training.objectives import episodic, split_variables
 from fsl_jax.training.step import initial_state, make_step
 
 
-def our_step(case: StepCase) -> Callable[[], object]:
-    backbone = Conv4(case.width)
-    learner = protonet(backbone)
+def our_step(case: StepCase) -> tuple[Callable[[], object], float]:
+    """A step, and the operations of its products if convolutions are done directly."""
+    backbone = Conv4(case.width) if case.backbone == "conv4" else ResNet12(case.width, drop_rate=0)
+    learner = LEARNERS[case.learner](backbone)
     if case.learner == "maml":
-        learner = maml(
+        learner = LEARNERS["maml"](
             backbone, inner_steps=case.inner_steps, inner_rate=INNER_RATE, transductive=True
         )
     objective = episodic(learner, Shape(case.ways, case.shots, case.queries), Augmentation())
@@ -46,10 +47,20 @@ def our_step(case: StepCase) -> Callable[[], object]:
         state, _ = step(state, batch, np.uint32(0), np.int32(0), np.int32(1))
         return jax.block_until_ready(state)
 
-    return advance
+    arguments = *split_variables(variables), group, jax.random.key(0), np.float32(0)
+    work = count_work(jax.grad(objective.loss, has_aux=True), arguments, case.episodes)
+    return advance, work.total()
+
+
+def product_rate() -> float:
+    """Operations a second in a large matrix product."""
+    matrix, multiply = jax.numpy.ones((2048, 2048)), jax.jit(jax.numpy.matmul)
+    return 2 * 2048**3 / measure(lambda: multiply(matrix, matrix).block_until_ready())["steady"]
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as cache:  # Empty, so that the first call compiles.
         runtime.prepare(Path(cache))
-        print(json.dumps(measure(our_step(STEP_CASES[sys.argv[1]]))))
+        step, work = our_step(STEP_CASES[sys.argv[1]])
+        times = measure(step)
+        print(json.dumps(times | {"share": work / times["steady"] / product_rate()}))

@@ -1,6 +1,5 @@
 """Times PyTorch's training steps and prints JSON. Arguments: a case, and optionally one setting."""
 
-import itertools
 import json
 import sys
 from collections.abc import Callable
@@ -15,16 +14,22 @@ from benchmarks.cases import INNER_RATE, STEP_CASES, StepCase, measure
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 LAYOUTS = {"NCHW": torch.contiguous_format, "channels_last": torch.channels_last}
+HEADS = {
+    "protonet": torch_models.prototype_logits,
+    "r2d2": torch_models.ridge_logits,
+    "metaoptnet": torch_models.svm_logits,
+}
 
 
 def forms_of(case: StepCase) -> list[str]:
     if case.learner == "maml":
         return ["functional", "higher"]  # torch.compile cannot differentiate twice.
-    return ["eager", "torch.compile", *["episodes in one batch"] * (case.episodes > 1)]
+    together = ["episodes in one batch", "the same, compiled"] * (case.episodes > 1)
+    return ["eager", "torch.compile", *together]
 
 
 def make_step(case: StepCase, form: str, layout: torch.memory_format) -> Callable[[], float]:
-    backbone = torch_models.conv4(case.channels, case.width)
+    backbone = getattr(torch_models, case.backbone)(case.channels, case.width)
     head = nn.Linear(case.width * (case.size // 16) ** 2, case.ways)
     model = nn.Sequential(backbone, head).to(DEVICE, memory_format=layout)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
@@ -35,9 +40,9 @@ def make_step(case: StepCase, form: str, layout: torch.memory_format) -> Callabl
     answers = torch.arange(count - support_size, device=DEVICE) % case.ways
     fast, norms = torch_models.maml_weights(backbone, head)
 
-    def protonet(images: torch.Tensor) -> torch.Tensor:
+    def by_head(images: torch.Tensor) -> torch.Tensor:
         features = backbone(images).unflatten(0, (-1, count))
-        logits = torch_models.prototype_logits(features, case.ways, case.shots)
+        logits = HEADS[case.learner](features, case.ways, case.shots)
         return cross_entropy(logits.flatten(0, 1), answers.repeat(len(features)))
 
     def functional(images: torch.Tensor) -> torch.Tensor:
@@ -54,11 +59,16 @@ def make_step(case: StepCase, form: str, layout: torch.memory_format) -> Callabl
                 descent.step(cross_entropy(adapted(images[:support_size]), labels))
             return cross_entropy(adapted(images[support_size:]), answers)
 
-    loss_of = {"functional": functional, "higher": with_higher}.get(form, protonet)
-    if form == "torch.compile":
+    loss_of = {"functional": functional, "higher": with_higher}.get(form, by_head)
+    if "compile" in form:
         torch.compiler.reset()
-        loss_of = torch.compile(loss_of, dynamic=False)
-    groups = [images] if form == "episodes in one batch" else images.split(count)
+        if case.learner == "protonet":
+            loss_of = torch.compile(loss_of, dynamic=False)
+        else:  # Solvers gain nothing, and qpth breaks the graph at every iteration.
+            backbone.compile(dynamic=False)
+    groups = (
+        [images] if form in ("episodes in one batch", "the same, compiled") else images.split(count)
+    )
 
     def step() -> float:
         optimizer.zero_grad()
@@ -75,9 +85,12 @@ if __name__ == "__main__":
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("high" if DEVICE == "cuda" else "highest")  # As JAX's.
     case = STEP_CASES[sys.argv[1]]
-    times = {
-        setting: measure(make_step(case, form, LAYOUTS[layout]))
-        for form, layout in itertools.product(forms_of(case), LAYOUTS)
-        if (setting := f"{form}, {layout}") in sys.argv[2:] or not sys.argv[2:]
-    }
+    times: dict[str, dict[str, float]] = {}
+    layouts = list(LAYOUTS)
+    for form in forms_of(case):
+        for layout in layouts:
+            if (setting := f"{form}, {layout}") in sys.argv[2:] or not sys.argv[2:]:
+                times[setting] = measure(make_step(case, form, LAYOUTS[layout]))
+        if not sys.argv[2:]:  # The first form decides the layout.
+            layouts = [min(times, key=lambda x: times[x]["steady"]).rpartition(", ")[2]]
     print(json.dumps(times))

@@ -19,45 +19,33 @@ from pathlib import Path
 from benchmarks.cases import EMBEDDING_CASES, HEAD_CASES, STEP_CASES, TUNING_CASES
 from benchmarks.our_heads import write_episodes
 from benchmarks.processes import ALLOCATORS, call, print_row
+from benchmarks.speed_commands import time_commands
 from benchmarks.speed_mnist import compare_active, compare_online
 from fsl_jax.data.splits import official_classes
 
 
 def compare_steps(peer: str, cases: list[str], rounds: int) -> None:
-    columns = (
-        "Ours (ms)",
-        "Our compile (s)",
-        "PyTorch's best (ms)",
-        "Ratio",
-        "With default malloc",
-        "Its best setting",
-    )
-    print_row("Training step", *columns)
-    print_row(*["---"] * 7)
+    columns = "Ours (ms)", "Compile (s)", "Peak (GB)", "Share of product rate", "PyTorch (ms)"
+    print_row("Training step", *columns, "Ratio", "Its best setting")
+    print_row(*["---"] * 8)
     for case in cases:
 
-        def time_peer(allocator: str, *setting: str, case: str = case) -> dict[str, float]:
-            _, output, _ = call(
-                peer,
-                "-m",
-                "benchmarks.peer_steps",
-                case,
-                *setting,
-                environment=ALLOCATORS[allocator],
-            )
+        def time_peer(*setting: str, case: str = case) -> dict[str, float]:
+            arguments = "-m", "benchmarks.peer_steps", case, *setting
+            output = call(peer, *arguments, environment=ALLOCATORS["tuned malloc"]).output
             return {name: times["steady"] for name, times in json.loads(output).items()}
 
-        survey = time_peer("tuned malloc")
+        survey = time_peer()
         setting = min(survey, key=survey.__getitem__)
-        ours, theirs = [], {allocator: [] for allocator in ALLOCATORS}
-        for _ in range(rounds):
-            ours.append(json.loads(call(sys.executable, "-m", "benchmarks.our_steps", case)[1]))
-            for allocator, times in theirs.items():
-                times.append(time_peer(allocator, setting)[setting])
-        steady, first = (min(each[key] for each in ours) for key in ("steady", "first"))
-        best, plain = min(map(min, theirs.values())), min(theirs["default malloc"])
-        cells = f"{1e3 * steady:.0f}", f"{first - steady:.1f}", f"{1e3 * best:.0f}"
-        print_row(case, *cells, f"**{best / steady:.2f}×**", f"{plain / steady:.2f}×", setting)
+        runs, theirs = [], [survey[setting]]
+        for number in range(rounds):
+            theirs += [time_peer(setting)[setting]] if number else []
+            runs.append(call(sys.executable, "-m", "benchmarks.our_steps", case))
+        ours = min((json.loads(run.output) for run in runs), key=lambda each: each["steady"])
+        steady, best = ours["steady"], min(theirs)
+        cells = f"{1e3 * steady:.0f}", f"{ours['first'] - steady:.1f}", f"{runs[0].peak_gb:.1f}"
+        ratio = f"{1e3 * best:.0f}", f"**{best / steady:.2f}×**"
+        print_row(case, *cells, f"{ours['share']:.0%}", *ratio, setting)
 
 
 def compare_tuning(peer: str, cases: list[str], rounds: int) -> None:
@@ -213,6 +201,7 @@ def main() -> None:
             "cifar_fs",
             functools.partial(compare_commands, episodes=flags.episodes),
         ),
+        ("Whole commands", "cifar_fs", lambda _, folder, rounds: time_commands(folder)),
         ("Online learning", "mnist", compare_online),
         ("Active learning", "mnist", compare_active),
     ):

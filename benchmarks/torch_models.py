@@ -36,6 +36,49 @@ def resnet10(width: int) -> nn.Sequential:
     return nn.Sequential(stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
+class Pooled(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        layers = [conv_norm(inputs, outputs)]
+        for _ in range(2):
+            layers += [nn.LeakyReLU(0.1, inplace=True), conv_norm(outputs, outputs)]
+        self.residual, self.shortcut = nn.Sequential(*layers), conv_norm(inputs, outputs, 1)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        pooled = functional.max_pool2d(self.residual(maps) + self.shortcut(maps), 2)
+        return functional.leaky_relu(pooled, 0.1)
+
+
+def resnet12(channels: int, width: int) -> nn.Sequential:
+    """Without dropout."""
+    widths = channels, *(int(width * factor) for factor in (1, 2.5, 5, 10))
+    return nn.Sequential(*map(Pooled, widths, widths[1:]), nn.Flatten())
+
+
+def ridge_logits(features: Tensor, ways: int, shots: int) -> Tensor:
+    support, queries, labels, identity = _parts(features, ways, shots)
+    return queries @ support.mT @ torch.linalg.solve(support @ support.mT + 50 * identity, labels)
+
+
+def svm_logits(features: Tensor, ways: int, shots: int) -> Tensor:
+    """Crammer and Singer's dual, through `qpth`, with MetaOptNet's 15 iterations."""
+    from qpth.qp import QPFunction
+
+    support, queries, labels, identity = _parts(features, ways, shots)
+    classes = torch.eye(ways, device=features.device)
+    quadratic = torch.kron((support @ support.mT + identity).contiguous(), classes[None])
+    flat, sums = labels.flatten(1), torch.kron(identity, torch.ones_like(classes[:1]))
+    bounds = torch.kron(identity, classes), 0.1 * flat, sums, torch.zeros_like(identity[0])
+    solve = QPFunction(verbose=-1, maxIter=15, check_Q_spd=False)
+    return queries @ support.mT @ solve(quadratic, -flat, *bounds).view_as(labels)
+
+
+def _parts(features: Tensor, ways: int, shots: int) -> tuple[Tensor, ...]:
+    size, device = ways * shots, features.device
+    labels = torch.eye(ways, device=device).repeat_interleave(shots, 0).repeat(len(features), 1, 1)
+    return features[:, :size], features[:, size:], labels, torch.eye(size, device=device)
+
+
 def prototype_logits(features: Tensor, ways: int, shots: int) -> Tensor:
     """`features` is [..., images, d]: the support, class after class, and then the queries."""
     support, queries = features[..., : ways * shots, :], features[..., ways * shots :, :]

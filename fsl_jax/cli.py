@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -42,19 +43,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _stop(f"error: {error}", 1)
     except KeyboardInterrupt:
         return _stop("Interrupted. The same command resumes where this one saved.", 130)
-    except Terminated:
-        print("Stopped by SIGTERM. The same command resumes from here.", file=sys.stderr)
-        return 143
-    except Exception as error:
+    except Terminated as stop:
+        return _stop("Stopped by SIGTERM. The same command resumes.", 143, stop.together)
+    except Exception:
         if not _has_other_hosts():
             raise
-        return _stop(f"error: {error}\nIf another host has stopped, start all of them again.", 1)
+        return _stop(
+            f"{traceback.format_exc()}If another host has stopped, start all of them again.", 1
+        )
     return 0
 
 
-def _stop(message: str, status: int) -> int:
+def _stop(message: str, status: int, together: bool = False) -> int:
     print(message, file=sys.stderr, flush=True)
-    if _has_other_hosts():
+    if _has_other_hosts() and not together:
         os._exit(status)  # An orderly exit would wait for hosts that are waiting for this one.
     return status
 
@@ -95,8 +97,8 @@ def _overrides(arguments: list[str]) -> dict[str, str]:
     return overrides
 
 
-def _config(flags: Flags, rest: list[str]) -> Any:
-    """Takes the experiment and the protocol out of `flags`."""
+def _config(flags: Flags, rest: list[str]) -> tuple[Any, dict[str, str]]:
+    """The experiment, and the overrides that it has had. Takes their flags out of `flags`."""
     from fsl_jax.config.loading import override
 
     overrides = _overrides(rest) | (
@@ -105,11 +107,11 @@ def _config(flags: Flags, rest: list[str]) -> Any:
     config = fsl_jax.load_config(flags.pop("config"))
     for key, text in overrides.items():
         override(config, key, text)
-    return config
+    return config, overrides
 
 
 def _run(flags: Flags, rest: list[str]) -> object:
-    return fsl_jax.run(_config(flags, rest), **flags)
+    return fsl_jax.run(_config(flags, rest)[0], **flags)
 
 
 def _sweep(flags: Flags, rest: list[str]) -> object:
@@ -117,9 +119,9 @@ def _sweep(flags: Flags, rest: list[str]) -> object:
     for given in flags.pop("vary"):
         key, _, values = given.removeprefix("config.").partition("=")
         require(values and key not in grid, f"Give each key once, as --vary {key}=A,B.")
-        grid[key] = re.findall(r"\(.*?\)|[^,]+", values)  # Brackets hold one value that is a list.
-    fixed = _overrides(list(rest))
-    return fsl_jax.sweep(_config(flags, rest), grid, fixed=fixed, **flags)
+        grid[key] = re.split(r",(?![^([]*[)\]])", values)  # Brackets hold a value that is a list.
+    config, fixed = _config(flags, rest)
+    return fsl_jax.sweep(config, grid, fixed=fixed, **flags)
 
 
 def _compare(flags: Flags, rest: list[str]) -> object:

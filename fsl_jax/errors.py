@@ -12,10 +12,11 @@ class UserError(Exception):
 
 
 class Terminated(SystemExit):
-    """SIGTERM has come, and what could be saved is."""
+    """SIGTERM has come, and what could be saved is. If `together`, all hosts are stopping."""
 
-    def __init__(self) -> None:
+    def __init__(self, together: bool = False) -> None:
         super().__init__(143)
+        self.together = together
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

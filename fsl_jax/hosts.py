@@ -25,7 +25,11 @@ def join() -> None:
     address, count, number = given = [os.environ.get(name, "") for name in _GIVEN]
     is_launched = any(os.environ.get(name, "1") != "1" for name in _TASK_COUNTS)
     is_pod = importlib.util.find_spec("libtpu") and any(map(os.path.exists, _TPU_DEVICES))
-    if jax.distributed.is_initialized() or not (any(given) or is_launched or is_pod):
+    if (
+        jax.distributed.is_initialized()
+        or count == "1"
+        or not (any(given) or is_launched or is_pod)
+    ):
         return
     options: dict[str, Any] = {}
     if count or number or not (is_launched or is_pod):
@@ -46,7 +50,17 @@ def join() -> None:
             "cluster_detection_method": "deactivate",
         }
     jax.config.update("jax_enable_preemption_service", False)  # It would swallow SIGTERM.
-    jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS, **options)
+    try:
+        jax.distributed.initialize(heartbeat_timeout_seconds=_HEARTBEAT_SECONDS, **options)
+    except RuntimeError as error:
+        if "must be called before" not in str(error):
+            raise
+        # As in a notebook on a TPU VM that is no part of a pod.
+        require(
+            not (options or is_launched or are_several()),
+            "JAX has started, and can no longer join the other hosts. Call fsl_jax.run before any "
+            "other JAX code, or set JAX_NUM_PROCESSES=1 to run alone.",
+        )
 
 
 def are_several() -> bool:

@@ -4,11 +4,14 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
+import signal
+import sys
 import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -20,7 +23,7 @@ from fsl_jax.errors import UserError, require
 from fsl_jax.files import StrPath
 
 _SCHEME, _LEASE, _MANIFEST = "gs://", ".lease", ".manifest.json"
-_BEAT_SECONDS, _MISSED_BEATS, _THREADS = 10.0, 3, 16
+_BEAT_SECONDS, _MISSED_BEATS, _MOST_FAILURES, _THREADS = 10.0, 3, 30, 16
 
 
 def is_remote(place: StrPath) -> bool:
@@ -67,38 +70,53 @@ def local(place: StrPath, cache_dir: Path | None = None) -> Path:
 
 @contextlib.contextmanager
 def mirrored(place: StrPath) -> Iterator[Path]:
-    """Holds a remote workdir, and yields a local copy whose changes follow it every few seconds."""
-    with tempfile.TemporaryDirectory(prefix="fsl_jax-") as scratch:
-        with _reported(place):
-            mirror = _Mirror(path(place), Path(scratch))
-        done = threading.Event()
+    """Holds a remote workdir, and yields a local copy whose changes follow it every few seconds.
 
-        def repeat(action: Any) -> None:
-            while not done.wait(_BEAT_SECONDS):
-                with contextlib.suppress(
-                    Exception
-                ):  # The next round tries again; the last reports.
-                    action()
+    If they cannot, the run is stopped as by SIGTERM, and the copy is kept.
+    """
+    folder, done = Path(tempfile.mkdtemp(prefix="fsl_jax-")), threading.Event()
+    with _reported(place):
+        mirror = _Mirror(path(place), folder)
 
-        threads = [
-            threading.Thread(target=repeat, args=[x], daemon=True)
-            for x in (mirror.beat, mirror.push)
-        ]
+    def repeat(action: Callable[[], None]) -> None:
+        failures = 0
+        while failures < _MOST_FAILURES and not done.wait(_BEAT_SECONDS):
+            try:
+                action()
+                failures = 0
+            except Exception as error:
+                failures += _MOST_FAILURES if isinstance(error, UserError) else 1
+                if failures == 2:  # One may only mean that a checkpoint was replaced meanwhile.
+                    print(f"warning: cannot write to {place} ({error}).", file=sys.stderr)
+        if not done.is_set() and stopping.acquire(blocking=False):
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    stopping = threading.Lock()
+    threads = [threading.Thread(target=repeat, args=[x]) for x in (mirror.beat, mirror.push)]
+    try:
         for thread in threads:
             thread.start()
+        with _reported(place):
+            mirror.pull()
+        yield folder
+    finally:
+        stopping.acquire(blocking=False)
         try:
-            with _reported(place):
-                mirror.pull()
-            yield Path(scratch)
+            with contextlib.suppress(Exception):  # The second try reports.
+                mirror.push()
+            mirror.push()
+        except Exception as error:
+            raise UserError(
+                f"Cannot write to {place} ({error}). The run's files are kept in {folder}, which "
+                "serves as a --workdir."
+            ) from None
         finally:
-            with _reported(place):
-                try:
-                    mirror.push()
-                finally:
-                    done.set()
-                    for thread in threads:
-                        thread.join()
-                mirror.release()
+            done.set()
+            for thread in threads:
+                thread.join()
+        shutil.rmtree(folder)
+        with _reported(place):
+            mirror.release()
 
 
 class _Mirror:
@@ -128,8 +146,6 @@ class _Mirror:
 
     def pull(self) -> None:
         names = _listing(self._store)
-        if not (self._store / _MANIFEST).exists():
-            (self._store / _MANIFEST).write_text(json.dumps(names))
         with ThreadPoolExecutor(_THREADS) as pool:
             list(pool.map(lambda name: _download(self._store / name, self._folder / name), names))
         self._pushed = _stamps(self._folder)
@@ -139,6 +155,8 @@ class _Mirror:
             if self._pushed is None or (stamps := _stamps(self._folder)) == self._pushed:
                 return
             self._require_free(self._lease().startswith(self._name))
+            if not (self._store / _MANIFEST).exists():
+                (self._store / _MANIFEST).write_text(json.dumps(list(self._pushed)))
             list(pool.map(self._upload, [x for x in stamps if stamps[x] != self._pushed.get(x)]))
             (self._store / _MANIFEST).write_text(json.dumps(list(stamps)))
             for name in self._pushed.keys() - stamps.keys():
@@ -164,7 +182,8 @@ def _listing(store: Any) -> list[str]:
     found = sorted(name for name in names if _is_kept(name))
     if not (store / _MANIFEST).exists():
         return found
-    return sorted(set(found) & set(json.loads((store / _MANIFEST).read_text())))
+    whole = set(json.loads((store / _MANIFEST).read_text()))
+    return [x for x in found if x in whole or not {"checkpoints", "evals"} & set(x.split("/"))]
 
 
 def _stamps(folder: Path) -> dict[str, tuple[int, int]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 
-from fsl_jax import hosts, remote
+from fsl_jax import remote
 from fsl_jax.errors import require
 from fsl_jax.files import StrPath, default_cache_dir
 
@@ -27,7 +27,6 @@ def prepare(given: StrPath | None) -> Path:
     has_accelerator = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
     if not has_accelerator or jax.config.values["jax_platforms"] == "cpu":
         _keep_freed_memory()
-    hosts.join()
     return cache_dir
 
 

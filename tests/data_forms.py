@@ -64,6 +64,7 @@ def split_folders(root, data, dataset):
 def imagenet(root, data, dataset):
     class_folders(root / "ILSVRC/Data/CLS-LOC/train", data, dataset)
     for _, label, _, pixels in each_image(data):
+        (root / "ILSVRC/Annotations/CLS-LOC/train" / label).mkdir(parents=True, exist_ok=True)
         save(root / "ILSVRC/Data/CLS-LOC/val" / label / "ILSVRC2012_val_1.JPEG", pixels)
 
 

@@ -81,6 +81,15 @@ def test_hosts_stop_together_and_any_number_of_them_resume(config, tmp_path):
 
 
 @slow
+def test_sigterm_to_one_host_in_the_test_stops_both(config, tmp_path):
+    config.train.steps, config.eval.episodes, config.learner.name = 0, 50_000, "tim"
+    pair = launch(write_experiment(config, tmp_path / "toy.py"), tmp_path / "run", hosts=2)
+    wait_for(lambda: "Testing" in pair[1].log.read_text(), pair)
+    pair[1].send_signal(signal.SIGTERM)
+    assert pair[1].wait(60) == 143 and pair[0].wait(120)
+
+
+@slow
 def test_a_follower_exits_when_the_leader_dies_and_a_restart_finishes(config, tmp_path):
     config.train.update(steps=60, validation_episodes=0, checkpoint_every=10)
     file, run = write_experiment(config, tmp_path / "toy.py"), tmp_path / "run"

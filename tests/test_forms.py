@@ -166,6 +166,28 @@ def test_a_doubtful_row_is_named(line, message, table):
         load("folder", table)
 
 
+def test_a_table_wins_over_folders_that_are_no_classes(tmp_path):
+    toy_data.write_folders(root := tmp_path / "data", ["part1", "part2"], 2)
+    rows = [
+        'path,"size (w,h)",label,note',
+        *(f"part{1 + i // 2}/0{i % 2}.png,9,{1.1 if i % 2 else '1.10'},x" for i in range(4)),
+    ]
+    (root / "labels.csv").write_text("\n".join(rows))
+    assert list(load("folder", root, split_fractions=(0, 0, 1)).classes) == ["1.1", "1.10"]
+    (root / "labels.csv").write_text("path,width\npart1/00.png,16\npart1/01.png,32")
+    assert list(load("folder", root, split_fractions=(0, 0, 1)).classes) == ["part1", "part2"]
+    with pytest.raises(UserError, match="no header with the columns path, label"):
+        load("folder", root / "labels.csv")
+
+
+def test_class_folders_are_read_whatever_lies_beside_them(tmp_path):
+    for part in ("train", "test"):
+        toy_data.write_folders(tmp_path / "data" / part, ["apple", "baby"], 2, part)
+    (tmp_path / "data/val").mkdir()
+    (tmp_path / "data/train.csv").write_text("id,fine_label\n1,2\n")
+    assert load("cifar_fs", tmp_path / "data").class_sizes.tolist() == [4]
+
+
 def test_a_table_may_give_the_splits(table):
     lines = ["Split,path,label", "Test,Pictures/Ant/00.png,a", "train,Pictures/fly/00.png,b"]
     table.write_text("\n".join(lines))

@@ -107,10 +107,10 @@ def test_suggestions_cover_the_classes_and_leave_out_what_is_labelled(weights, f
 )
 def test_bad_input_is_named(flags, message, weights, folders, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    Path("mine.csv").write_text("path,label\n")
+    Path("mine.csv").write_text(mine := "path,label,confidence\n")
     command, *flags = flags.split()
     assert main([command, "--output=out.csv", f"--weights={weights}", *flags]) == 1
-    assert message in capsys.readouterr().err and Path("mine.csv").read_text() == "path,label\n"
+    assert message in capsys.readouterr().err and Path("mine.csv").read_text() == mine
 
 
 def deep_png(file, pixels):

@@ -1,6 +1,7 @@
 """`gs://` paths, on a store in memory that stands in for gcsfs. No socket is opened."""
 
 import json
+import shutil
 import threading
 
 import fsspec
@@ -70,6 +71,14 @@ def test_a_copy_follows_its_source(store, tmp_path):
     assert {file.name: file.read_text() for file in copy.iterdir()} == {"a": "newer"}
     with pytest.raises(UserError, match="nothing at gs://bucket/other"):
         remote.local("gs://bucket/other", tmp_path)
+
+
+def test_what_cannot_be_uploaded_is_kept(store, monkeypatch):
+    monkeypatch.setattr(remote._Mirror, "_upload", lambda *_: 1 / 0)
+    with pytest.raises(UserError, match="are kept in"), remote.mirrored(store / "run") as folder:
+        (folder / "results").write_text("a week's work")
+    assert (folder / "results").read_text() == "a week's work"
+    shutil.rmtree(folder)
 
 
 def test_a_live_run_holds_its_workdir_and_a_dead_one_does_not(store):

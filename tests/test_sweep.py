@@ -55,7 +55,7 @@ def test_the_command_shares_training_and_resumes(config, tmp_path, capsys):
     file, workdir = write_experiment(config, tmp_path / "toy.py"), tmp_path / "sweep"
     flags = "sweep", f"--config={file}", f"--workdir={workdir}", "--config.eval.episodes=7"
     assert main([*flags, "--vary=eval.shots=1,(2,3)", "--vary", "seed=0"]) == 0
-    assert main([*flags, "--vary=eval.shots=1,(2,3)", "--vary", "seed=0,1"]) == 0
+    assert main([*flags, "--vary=eval.shots=1,[2,3]", "--vary", "seed=0,1"]) == 0
     assert re.findall(r"Run (\d) of (\d)", capsys.readouterr().err) == [
         *(("1", "2"), ("2", "2"), ("2", "4"), ("4", "4"))
     ]
@@ -70,6 +70,7 @@ def test_a_bad_point_stops_it_before_any_runs(config, tmp_path):
     for grid, message in (
         ({"train.steps": [1, -1]}, "must lie between"),
         ({"learner.name": ["protonet", "protonets"]}, "Did you mean"),
+        ({"learner.r2d2.penalty": [1, 2]}, "No run of the sweep uses"),
         ({"seed": "012"}, "a list of values"),
     ):
         with pytest.raises(UserError, match=message):

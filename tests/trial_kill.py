@@ -22,7 +22,7 @@ from tests.test_run import read_metrics
 FLAGS = [
     *("--config.train.steps=90", "--config.train.log_every=1", "--config.train.checkpoint_every=3"),
     *("--config.train.validate_every=9", "--config.train.validation_episodes=8"),
-    *("--config.eval.episodes=200", "--config.data.image_size=32"),
+    *("--config.eval.episodes=1200", "--config.data.image_size=32"),
 ]
 
 
@@ -56,17 +56,22 @@ def test_twenty_kills_change_nothing(real_data, tmp_path):
     def saving():
         return any(broken.glob("checkpoints/*tmp*"))
 
+    def testing(process):
+        """Training has ended, and the process holds the workdir."""
+        holds = f" {process.pid} " in Path("/proc/locks").read_text()
+        return holds and (broken / "weights.msgpack").exists()
+
     finish(start(whole))
     # Each kill comes a random time after a sign of what the run is doing, and before it can end.
     for kind in ["starting"] * 2 + ["training", "saving"] * 7 + ["testing"] * 4:
         before, running = logged(), start(broken)
         if kind == "testing":
-            wait_for(lambda x=running: "Testing" in x[0].log.read_text(), running)
+            wait_for(lambda x=running: testing(x[0]), running)
         elif kind != "starting":
             wait_for(lambda x=before: logged() > x, running)
             before = logged()
             wait_for(saving if kind == "saving" else lambda x=before: logged() > x, running)
-        time.sleep(random.uniform(0, {"starting": 5, "saving": 0.03}.get(kind, 0.8)))
+        time.sleep(random.uniform(0, {"starting": 5, "saving": 0.03, "testing": 4}.get(kind, 0.8)))
         running[0].kill()
         finish(running, -signal.SIGKILL)
         print(kind, sorted(each.name for each in broken.glob("checkpoints/*")), flush=True)

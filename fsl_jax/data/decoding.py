@@ -1,6 +1,7 @@
 """Turns an image file into pixels of a fixed size."""
 
 import math
+import re
 import sys
 import warnings
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from fsl_jax.errors import UserError
 
 # Pillow would hand some other formats, such as EPS, to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+_BITS, _ZERO_MEANS, _PLANES = 258, 262, 284  # TIFF's tags.
 
 # Pillow warns from 89 megapixels, which phones reach, and refuses from 179, which is our limit.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -78,26 +80,34 @@ def _open(content: Any, draft_size: int) -> Image.Image:
         _require_one_page(image)
         if draft_size:
             image.draft(None, (draft_size, draft_size))
-        is_deep_colour = image.mode in ("RGB", "RGBA") and ";16" in str(image.tile[:1])
+        tags = getattr(image, "tag_v2", {})
+        if tags.get(_PLANES) == 2 and image.mode.startswith("RGB") and 16 in tags[_BITS]:
+            raise ValueError("16-bit colour in separate planes")
+        is_deep_colour = re.search(r"'RGB[AX]?;16", str(image.tile[:1]))
         upright = ImageOps.exif_transpose(image)
     if is_deep_colour:
         pixels = np.array(upright)
         deep = 256 * pixels.astype(np.int32) + _low_bytes(content)
         pixels[..., :3] = _to_8_bits(deep[..., :3])
+        if pixels.shape[2] == 4:
+            pixels[..., 3] = _to_8_bits(deep[..., 3])
         return Image.fromarray(pixels)
     if upright.mode == "F":
         raise ValueError("floating-point pixels have no fixed range")
-    is_deep = upright.mode.startswith("I")
-    return Image.fromarray(_to_8_bits(np.asarray(upright))) if is_deep else upright
+    if not upright.mode.startswith("I"):
+        return upright
+    grey = _to_8_bits(np.asarray(upright))
+    return Image.fromarray(255 - grey if tags.get(_ZERO_MEANS) == 0 else grey)  # 0: white.
 
 
 def _require_one_page(image: Any) -> None:
     """A TIFF's further pages may be previews, which are smaller."""
     if image.format == "TIFF" and image.n_frames > 1:
         size = image.size
-        image.seek(1)
-        if image.size == size:
-            raise ValueError(f"it is a stack of {image.n_frames} pages")
+        for page in range(1, image.n_frames):
+            image.seek(page)
+            if image.size == size:
+                raise ValueError(f"it is a stack of {image.n_frames} pages")
         image.seek(0)
 
 

@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fsl_jax.data import splits
@@ -27,7 +27,7 @@ def read_benchmark(dataset: str, root: Path, split: str) -> Source | None:
     everything = [name for names in official.values() for name in names]
     for parents in [*([f for f in inner if f.name.lower() in x] for x in _LAYOUTS), [root]]:
         held = {parent: {x for x in everything if (parent / x).is_dir()} for parent in parents}
-        if any(held.values()):
+        if any(any(images_under(parent / x)) for parent in held for x in held[parent]):
             parents, form = _few_shot_part(dataset, root, held)
             found = {x: [y / x for y in parents if x in held[y]] for x in official[split]}
             return of_folders(root, {x: y for x, y in found.items() if y})._replace(form=form)
@@ -48,7 +48,7 @@ def _few_shot_part(dataset: str, root: Path, held: dict[Path, set[str]]) -> tupl
             and tested & set.union(*held.values()) <= held[named["train"]]
         ):
             return [named["train"]], "ImageNet's training folder"
-    if set(splits.SPLITS) <= named.keys():
+    if all(split in named and held[named[split]] for split in splits.SPLITS):
         classes = {split: held[named[split]] for split in splits.SPLITS}
         if not set.intersection(*classes.values()):
             splits.require_disjoint(classes, root, "Remove them from where they do not belong.")
@@ -118,7 +118,9 @@ def _unique_names(root: Path, images: Sequence[tuple[str, str]]) -> list[str]:
     ]
 
 
-def images_under(folder: Path | str, links: int = 0) -> Iterator[tuple[str, str]]:
+def images_under(
+    folder: Path | str, links: int = 0, suffixes: Collection[str] = SUFFIXES
+) -> Iterator[tuple[str, str]]:
     """The name without its suffix, and the path, of every image at any depth.
 
     Links to folders are followed in the first so many levels.
@@ -128,8 +130,8 @@ def images_under(folder: Path | str, links: int = 0) -> Iterator[tuple[str, str]
             continue
         stem, suffix = os.path.splitext(entry.name)
         if entry.is_dir(follow_symlinks=links > 0):
-            yield from images_under(entry.path, links - 1)
-        elif suffix.lower() in SUFFIXES:
+            yield from images_under(entry.path, links - 1, suffixes)
+        elif suffix.lower() in suffixes:
             yield stem, entry.path
 
 

@@ -119,14 +119,15 @@ def _packed(form: Form, dataset: str, split: str, files: tuple[Path, ...], stamp
 
 
 def _from_tables(dataset: str, place: Path, files: dict[str, Path], split: str) -> Source | None:
-    """Tables that name none of the images there are strays, where class folders are."""
+    """Class folders need no tables, unless they are ImageNet's, from which Ravi's choose."""
     tables = {each: file for each in splits.SPLITS if (file := _named(files, "{}.csv", each))}
-    if not tables:
+    if not tables or not (index := label_tables.ImageIndex(place)):
         return None
-    index = label_tables.ImageIndex(place)
+    has_classes = folders.read_benchmark(dataset, place, split)
+    if has_classes and not (dataset == _MINI and index.imagenet):
+        return None
     listed = {each: label_tables.read(file) for each, file in tables.items()}
-    names_some = any(index.find(row) for rows in listed.values() for row in rows)
-    if not names_some and (not index or folders.read_benchmark(dataset, place, split)):
+    if has_classes and not any(index.find(row) for rows in listed.values() for row in rows):
         return None
     require(split in tables, f"{place / split}.csv is missing. Put it beside the other tables.")
     official = {x.casefold(): x for y in splits.SPLITS for x in splits.official_classes(dataset, y)}

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,11 +14,11 @@ from fsl_jax.data.text_files import Column, read_columns
 from fsl_jax.errors import UserError, require
 
 _COLUMNS = (
-    Column(("path", "filepath", "image_path", "filename", "file", "image_name", "image")),
+    Column(("path", "filepath", "image_path", "filename", "file", "image_name", "image", "img")),
     Column(("label", "class", "class_name", "category")),
     Column(("split",), optional=True),
 )
-_DECIMAL = re.compile(r"(-?\d+)[.,](\d+?)0*")
+_DECIMAL = re.compile(r"(-?\d+)[.,](\d{1,2})")
 _RAVI = re.compile(r"(n\d{8})(\d{8})")  # A class, and a rank in ImageNet's folder of it.
 
 
@@ -36,13 +37,18 @@ def read(file: Path) -> list[Row]:
     rows = []
     for line, (path, label, split) in read_columns(file, _COLUMNS, folders.is_image):
         require(path and label, f"{file}, line {line}: the path or the label is empty. Fill it in.")
-        if number := _DECIMAL.fullmatch(label):  # Spreadsheets write 3 as 3.0 or 3,00.
-            label = number[1] if number[2] == "0" else f"{number[1]}.{number[2]}"
         path = path.replace("\\", "/")
-        parts = tuple(part for part in path.lower().split("/") if part not in ("", "."))
-        rows.append(Row(f"{file}, line {line}", path, parts, label, split.lower()))
+        parts = tuple(part for part in _key(path).split("/") if part not in ("", "."))
+        rows.append(Row(f"{file}, line {line}", path, parts, plain_label(label), split.lower()))
     require(rows, f"{file} has no rows. List one image a line, with its label.")
     return rows
+
+
+def plain_label(label: str) -> str:
+    """Spreadsheets write 3 as 3.0 or 3,00, and systems differ in how they spell an accent."""
+    if number := _DECIMAL.fullmatch(label):
+        return f"{number[1]}.{number[2]}" if int(number[2]) else number[1]
+    return unicodedata.normalize("NFC", label)
 
 
 class ImageIndex:
@@ -53,7 +59,7 @@ class ImageIndex:
         self._by_name: dict[str, list[str]] = {}
         self._paths = {path for _, path in folders.images_under(root, links=2)}
         for path in self._paths:
-            self._by_name.setdefault(_stem(os.path.basename(path)).lower(), []).append(path)
+            self._by_name.setdefault(_key(_stem(os.path.basename(path))), []).append(path)
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -75,7 +81,7 @@ class ImageIndex:
         if found:
             return _stem(os.path.basename(found[0])), found[0]
         if ravi := _RAVI.fullmatch(name):
-            ranked = self._imagenet.get(ravi[1], ())
+            ranked = self.imagenet.get(ravi[1], ())
             return (name, ranked[int(ravi[2]) - 1]) if 0 < int(ravi[2]) <= len(ranked) else None
         return None
 
@@ -89,9 +95,18 @@ class ImageIndex:
             )
         kept: dict[str, tuple[Row, tuple[str, str]]] = {}
         spellings: dict[str, str] = {}
+        labels = {_key(row.label) for row in rows}
         for row, image in zip(rows, filter(None, images), strict=True):
             folder = os.path.basename(os.path.dirname(image[1]))
-            is_folder = folder.casefold() == row.label.casefold()
+            is_folder = _key(folder) == _key(row.label)
+            require(
+                is_folder
+                or _key(folder) not in labels
+                or len(row.parts) > 1
+                or folder == self._root.name,
+                f"{row.where}: the only {row.path} lies in the folder of another class, {folder}. "
+                "Add the image, or give its whole path.",
+            )
             row = row._replace(label=folder) if is_folder else row
             other = spellings.setdefault(row.label.casefold(), row.label)
             require(
@@ -117,19 +132,25 @@ class ImageIndex:
 
     def _agrees(self, row: Row, path: str) -> bool:
         """Whether one path ends with the other. A name without a suffix takes any."""
-        parts = os.path.relpath(path, self._root).lower().split(os.sep)
+        parts = _key(os.path.relpath(path, self._root)).split(os.sep)
+        if len(parts) == 1 and row.parts[-2:-1] == (_key(row.label),):
+            return False  # It is missing from its class's folder, and this is another.
         if not folders.is_image(row.parts[-1]):
             parts[-1] = _stem(parts[-1])
         return all(a == b for a, b in zip(parts[::-1], row.parts[::-1], strict=False))
 
     @functools.cached_property
-    def _imagenet(self) -> dict[str, list[str]]:
+    def imagenet(self) -> dict[str, list[str]]:
         """Each class's training images, in the order of their numbers."""
         found: dict[str, list[tuple[int, str]]] = {}
         for name, paths in self._by_name.items():
             if match := re.fullmatch(r"(n\d{8})_(\d+)", name):
                 found.setdefault(match[1], []).append((int(match[2]), min(paths)))
         return {name: [path for _, path in sorted(each)] for name, each in found.items()}
+
+
+def _key(text: str) -> str:
+    return unicodedata.normalize("NFC", text).lower()
 
 
 def _stem(name: str) -> str:

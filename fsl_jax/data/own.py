@@ -1,6 +1,7 @@
 """A user's own data: class folders, a table or arrays, with given splits or a seeded one."""
 
 import hashlib
+import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,9 @@ import numpy as np
 
 from fsl_jax.data import containers, folders, label_tables, splits
 from fsl_jax.data.image_set import Location, Source
+from fsl_jax.data.safe_pickle import text
 from fsl_jax.data.text_files import require_no_web_page
-from fsl_jax.errors import look_up, require
+from fsl_jax.errors import UserError, look_up, require
 
 _TABLES = ".csv", ".tsv"
 
@@ -22,13 +24,19 @@ def read(location: Location, split: str) -> Source:
     if root.suffix.lower() == ".npz" and root.is_file():
         require_no_web_page(root)
         with containers.understood(root), np.load(root) as archive:
+            names = ", ".join(archive)
+            require(
+                {"images", "labels"} <= set(archive),
+                f"{root} must hold `images` and `labels`, not {names}.",
+            )
             return _from_arrays(location, (archive["images"], archive["labels"]), split)
     if root.is_file():
         return _from_tables(location, [root], split)
     classes = folders.class_folders(root)
     given = folders.split_folders(root)
     tables = sorted(x for x in root.glob("[!.]*") if x.suffix.lower() in _TABLES and x.is_file())
-    if tables and not given and sum(x.lower() not in splits.SPELLINGS for x in classes) < 2:
+    has_classes = given or sum(name.lower() not in splits.SPELLINGS for name in classes) > 1
+    if tables and (not has_classes or any(map(_cuts_across_folders, tables))):
         return _from_tables(location, tables, split)
     if not given:
         return from_class_folders(location, root, split)
@@ -41,6 +49,18 @@ def read(location: Location, split: str) -> Source:
 def from_class_folders(location: Location, root: Path, split: str) -> Source:
     classes = folders.class_folders(root)
     return folders.of_folders(root, {x: classes[x] for x in _dealt(location, classes, split)})
+
+
+def _cuts_across_folders(table: Path) -> bool:
+    """Whether it gives the images of one folder different labels, which is then no class."""
+    try:
+        rows, index = label_tables.read(table), label_tables.ImageIndex(table.parent)
+        pairs = {
+            (os.path.dirname(x[1]), row.label.casefold()) for row in rows if (x := index.find(row))
+        }
+    except UserError:  # Some other table.
+        return False
+    return len(pairs) > len({folder for folder, _ in pairs})
 
 
 def _from_tables(location: Location, tables: list[Path], split: str) -> Source:
@@ -94,6 +114,10 @@ def _checked(pair: Any) -> tuple[np.ndarray, list[str]]:
         isinstance(pair, tuple | list) and len(pair) == 2,
         "The data must be a pair (images, labels), or a dictionary of such pairs by split.",
     )
+    require(
+        hasattr(pair[0], "shape") or len(set(map(np.shape, pair[0]))) == 1,
+        "The images must have one size. Resize them, or save them as files in class folders.",
+    )
     images, labels = np.ascontiguousarray(pair[0]), np.asarray(pair[1])
     require(
         images.ndim >= 3 and images.shape[3:] in ((), (1,), (3,), (4,)) and images.size,
@@ -110,7 +134,9 @@ def _checked(pair: Any) -> tuple[np.ndarray, list[str]]:
         images.dtype.kind in "uif" and images.min() >= 0 and images.max() <= most,
         "Pixels must be whole numbers from 0 to 255, or floats from 0 to 1. Undo any normalising.",
     )
-    return images, list(map(str, labels.tolist()))
+    names = [label_tables.plain_label(text(label)) for label in labels.tolist()]
+    require(not {"nan", "None", ""} & set(names), "A label is missing. Remove that image.")
+    return images, names
 
 
 def _dealt(location: Location, classes: Collection[str], split: str) -> list[str]:

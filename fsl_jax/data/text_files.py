@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fsl_jax.errors import UserError, require
 
 _MAX_BYTES, _MOST_TITLE_LINES = 500 * 10**6, 20
+_LONGEST_HEADER = 100_000
 
 
 class Column(NamedTuple):
@@ -73,7 +74,7 @@ def _layout(
     needed = sum(not column.optional for column in wanted)
     for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
         for separator in ",;\t|":
-            cells = line.split(separator)
+            cells = next(csv.reader([line[:_LONGEST_HEADER]], delimiter=separator), [])
             header = list(map(_plain, cells))
             places = [
                 next((header.index(x) for x in map(_plain, column.headings) if x in header), None)
@@ -82,7 +83,10 @@ def _layout(
             if None not in places[:needed]:
                 # Where the last cell is free text, an unquoted separator would cut it unnoticed.
                 return number + 1, separator, places, len(cells) if is_first_cell else sys.maxsize
-            if is_first_cell and len(cells) >= needed and is_first_cell(cells[0].strip('" ')):
+            if is_first_cell and len(cells) >= needed and is_first_cell(cells[0].strip()):
+                above = (each.split(separator) for each in lines[:number])
+                if any(sum(map(bool, map(str.strip, each))) >= needed for each in above):
+                    return None  # That is no title, but a header or a row that we do not know.
                 places = [*range(needed), *[None] * (len(wanted) - needed)]
                 return number, separator, places, needed
     return None

@@ -65,6 +65,7 @@ def inputs_of(
         f"The arrays stand for the data set folder. Set data.name to that, not {config.data.name}.",
     )
     inputs = Inputs(config, remote.path(data_dir), runtime.prepare(cache_dir), arrays)
+    hosts.join()
     require(
         not (is_sequential(config) and hosts.are_several()),
         "Active and online learning run on one host. Start one process.",

@@ -33,7 +33,7 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> Results:
     recipe = Recipe(config, inputs)
     testing = Testing(config, recipe.model, inputs)
     folder, record = folder or recipe.default_workdir, recipe.record()
-    with placement.opened(folder, record) as folder:
+    with placement.opened(folder, record, testing.data_digests) as folder:
         outcomes = list(testing.run(recipe.weights(folder)))
         return _publish(config, outcomes, folder, record)
 

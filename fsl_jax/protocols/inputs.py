@@ -49,6 +49,12 @@ class Inputs:
             self._copies[given] = remote.local(given, self.cache_dir)
         return self._copies[given]
 
+    def workdir_of(self, weights: str) -> Path:
+        """Where `backbone.weights` may hold several models; no real place if it joins some."""
+        return (
+            Path(weights) if "+" in weights and remote.is_remote(weights) else self.local(weights)
+        )
+
     def weights(self, given: str) -> Weights | None:
         if given and given not in self._found:
             self._found[given] = find_weights(given, self.local)
@@ -66,7 +72,7 @@ class Inputs:
         """Given weights decide the channels and, if they descend from published ones, the frame."""
         data, given = self.config.data, self.config.backbone.weights
         # The several models of one run agree on those.
-        several = self.local(given).glob(f"models/*/{FILE_NAME}") if given else ()
+        several = self.workdir_of(given).glob(f"models/*/{FILE_NAME}") if given else ()
         if not (
             weights := self.weights(min((str(file.parent) for file in several), default=given))
         ):

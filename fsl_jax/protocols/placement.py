@@ -3,23 +3,28 @@
 import contextlib
 import json
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from flax import serialization
 
 from fsl_jax import hosts, remote
+from fsl_jax.config.defaults import flatten
 from fsl_jax.errors import UserError, require
 from fsl_jax.protocols import weights, workdir
 
+_PLACES = "data.path", "eval.paths.", "backbone.weights"
 # All that decides which steps and episodes are still to do, but for checkpoints.
 _PROGRESS = "**/config.json", f"**/{weights.FILE_NAME}", "scores/*.jsonl"
 
 
 @contextlib.contextmanager
-def opened(place: Any, record: Mapping[str, Any]) -> Iterator[Path]:
-    """Claims the workdir at `place`, and yields the local folder that stands for it."""
+def opened(place: Any, record: Mapping[str, Any], digests: Sequence[str] = ()) -> Iterator[Path]:
+    """Claims the workdir at `place`, and yields the local folder that stands for it.
+
+    All hosts must have the same `record`, and the same `digests` of their test data.
+    """
     with contextlib.ExitStack() as stack:
         folder, refusal = place, ""
         try:
@@ -30,7 +35,7 @@ def opened(place: Any, record: Mapping[str, Any]) -> Iterator[Path]:
         refusal = hosts.from_leader(refusal.encode()).decode() or refusal
         require(not refusal, refusal)
         if hosts.are_several():
-            _follow(folder, record)
+            _follow(folder, record, digests)
         yield folder
 
 
@@ -46,9 +51,10 @@ def _local(place: Any) -> Iterator[Path]:
         yield place
 
 
-def _follow(folder: Path, record: Mapping[str, Any]) -> None:
+def _follow(folder: Path, record: Mapping[str, Any], digests: Sequence[str]) -> None:
     """Gives the other hosts what the leader has done, so that all take the same path."""
-    own = json.dumps([record["training"], record["config"].get("eval", {}) | {"paths": None}])
+    settings = {k: v for k, v in flatten(record["config"]).items() if not k.startswith(_PLACES)}
+    own = json.dumps([record["training"], settings, digests])
     require(
         not hosts.on_any(hosts.from_leader(own.encode()).decode() != own),
         "The hosts differ in their settings or their data. Give all the same command and copy.",

@@ -15,6 +15,7 @@ import jax
 from ml_collections import ConfigDict
 
 from fsl_jax import files, hosts, protocols, remote
+from fsl_jax.config.defaults import flatten
 from fsl_jax.config.identity import in_use
 from fsl_jax.config.loading import assign, completed, load_config, override
 from fsl_jax.errors import UserError, require
@@ -53,6 +54,9 @@ def sweep(
     swept = tuple(key for keys in grid for key in keys.split("+"))
     # Every point's settings are checked before the first runs.
     prepared = [protocols.inputs_of(each, data_dir, cache_dir, arrays) for _, each in points]
+    used = {key for inputs in prepared for key in flatten(in_use(inputs.config))}
+    unused = ", ".join(sorted(set(swept) - used - {_EXPERIMENT}))
+    require(not unused, f"No run of the sweep uses {unused}. Choose the method that has it.")
     for inputs in prepared:
         protocols.require_buildable(inputs)
     require(not hosts.are_several(), "A sweep runs on one host. Give each a part of the grid.")
@@ -68,10 +72,9 @@ def sweep(
         finished = {record["key"]: record for record in log.kept}
         for number, ((point, _), inputs) in enumerate(zip(points, prepared, strict=True), 1):
             if (key := _key(inputs)) not in finished:
+                runs = place / _code_digest(inputs.config)  # Other code must train anew.
                 print(f"Run {number} of {len(points)}: {point}", file=sys.stderr, flush=True)
-                results = protocols.start(
-                    dataclasses.replace(inputs, runs=place, swept=swept), None
-                )
+                results = protocols.start(dataclasses.replace(inputs, runs=runs, swept=swept), None)
                 evaluation = results.evaluation.relative_to(place).as_posix()
                 finished[key] = {"key": key, "evaluation": evaluation, "rows": results.rows}
                 log.append(finished[key])
@@ -95,7 +98,7 @@ def _points(
     require(count <= _MOST_POINTS, f"The grid has {count:,} points; the limit is {_MOST_POINTS:,}.")
     for values in itertools.product(*grid.values()):
         point = {
-            k: v.item() if hasattr(v, "item") else v for k, v in zip(grid, values, strict=True)
+            k: v.tolist() if hasattr(v, "tolist") else v for k, v in zip(grid, values, strict=True)
         }
         own = load_config(point[_EXPERIMENT]) if _EXPERIMENT in point else completed(config)
         for keys, value in {**fixed, **point}.items():
@@ -106,13 +109,19 @@ def _points(
         yield point, own
 
 
+def _code_digest(config: ConfigDict) -> str:
+    """Of the user's own files; empty if the run has none."""
+    kinds = (kind for kind in ("backbone", "learner", "strategy") if kind in config)
+    named = (Path(config[kind].name.rpartition(":")[0]) for kind in kinds)
+    code = b"".join(file.read_bytes() for file in named if file.is_file())
+    return f"code-{hashlib.sha256(code).hexdigest()[:8]}" * bool(code)
+
+
 def _key(inputs: Inputs) -> str:
     """Of the settings, and of the user's code and arrays."""
-    settings = in_use(inputs.config) | {"resources": {}}
-    digest = hashlib.sha256(json.dumps([settings, str(inputs.data_dir)], sort_keys=True).encode())
-    for kind in sorted(settings.keys() & {"backbone", "learner", "strategy"}):
-        if (file := Path(settings[kind]["name"].rpartition(":")[0])).is_file():
-            digest.update(file.read_bytes())
+    settings = in_use(inputs.config) | {"resources": None}
+    described = settings, str(inputs.data_dir), _code_digest(inputs.config)
+    digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
     for leaf in jax.tree.leaves(inputs.arrays):
         digest.update(leaf.tobytes() if hasattr(leaf, "tobytes") else ascii(leaf).encode())
     return digest.hexdigest()[:16]

@@ -44,6 +44,10 @@ class Testing:
                 support_search.require_searchable(self._sets[name], lists[0])
         self._subject = Subject(config, model, inputs)
 
+    @property
+    def data_digests(self) -> list[str]:
+        return [images.digest for images in self._sets.values()]
+
     def run(self, weights: Weights | None) -> Iterator[Outcome]:
         config, learner = self._config, self._model.learner
         variables = self._subject.variables(weights)

@@ -106,7 +106,12 @@ def _groups(arguments: list[str]) -> dict[str, list[StoredRun]]:
 
 
 def _is_new_seed(run: StoredRun, group: list[StoredRun]) -> bool:
-    return all(run.recipe == each.recipe and run.seed != each.seed for each in group)
+    return all(_is_alike(run.recipe, each.recipe) and run.seed != each.seed for each in group)
+
+
+def _is_alike(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """A switch that is newer than a run was off in it."""
+    return all(first.get(key, False) == second.get(key, False) for key in {*first, *second})
 
 
 def _require_same_episodes(task: Task, runs: list[StoredRun]) -> None:

@@ -1,9 +1,10 @@
 """What `predict` and `suggest` return, and its forms as a CSV file and a contact sheet."""
 
 import dataclasses
+import hashlib
 from collections import Counter
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from fsl_jax.reports.statistics import wilson_interval
 from fsl_jax.reports.tables import aligned, comma_separated
 
 _SHOWN, _MOST_SHOWN, _MOST_LISTED = 10, 1500, 50
-_OURS = b"fsl_jax report</title>"
+_OURS = b"<!-- The table's SHA-256"
 
 
 class Estimate(NamedTuple):
@@ -50,32 +51,32 @@ class Suggestions:
     paths: list[str]
     skipped: list[str]
     output: Path | None
-    columns: ClassVar[tuple[str, ...]] = ("path",)
 
     def rows(self) -> list[dict[str, Any]]:
         """As in the CSV file; `pandas.DataFrame` takes them."""
         return [{"path": path} for path in self.paths]
 
-    @classmethod
-    def require_writable(cls, output: Path) -> None:
-        """Only this command's own earlier output is replaced."""
+    @staticmethod
+    def require_writable(output: Path) -> None:
+        """Only our own earlier output is replaced, and only if nobody has edited it."""
         require(output.suffix.lower() == ".csv", f"The output must be a .csv file, not {output}.")
-        header = f"{','.join(cls.columns)}\n".encode()
         sheet = _sheet(output)
-        is_ours = sheet.is_file() and _OURS in sheet.read_bytes()
+        page = sheet.read_bytes() if sheet.is_file() else b""
         require(
-            not sheet.exists() or is_ours,
+            not sheet.exists() or _OURS in page,
             f"{sheet} exists, and is no contact sheet of ours. Move it, or name another output.",
         )
+        table = output.read_bytes() if output.exists() else b""
         require(
-            not output.exists() or (output.is_file() and output.read_bytes().startswith(header)),
-            f"{output} exists, and is not this command's. Move it, or name another output.",
+            not table or _digest(table).encode() in page,
+            f"{output} exists, and is not this command's, or has been edited. Move it, or name "
+            "another output.",
         )
         output.parent.mkdir(parents=True, exist_ok=True)
 
     def saved(self, output: Path) -> Self:
         # A file name need not be valid text, and must still lead to its file.
-        files.write(output, comma_separated(self.rows()).encode(errors="surrogateescape"))
+        content = comma_separated(self.rows()).encode(errors="surrogateescape")
         page = html.page(
             "pictures",
             title=output.stem,
@@ -83,7 +84,9 @@ class Suggestions:
             table=self._table(),
             groups=self._groups(),
             skipped=self.skipped,
+            digest=_digest(content),
         )
+        files.write(output, content)
         files.write(_sheet(output), page.encode(errors="replace"))
         return dataclasses.replace(self, output=output)
 
@@ -124,11 +127,10 @@ class Predictions(Suggestions):
     confidences: list[float]
     examples: dict[str, list[str]]
     estimate: Estimate | None
-    columns = ("path", "label", "confidence")
 
     def rows(self) -> list[dict[str, Any]]:
         rows = zip(self.paths, self.labels, np.round(self.confidences, 4).tolist(), strict=True)
-        return [dict(zip(self.columns, row, strict=True)) for row in rows]
+        return [dict(zip(("path", "label", "confidence"), row, strict=True)) for row in rows]
 
     def _notes(self) -> list[str]:
         if not self.estimate:
@@ -162,6 +164,10 @@ class Predictions(Suggestions):
             }
             for name, rows in ranked.items()
         }
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def _sheet(output: Path) -> Path:

@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 from typing import Any
 
+from fsl_jax.errors import look_up
 from fsl_jax.reports import curves, tables
 
 _TASK_COLUMNS = "dataset", "shots", "judge", "labels", "run"
@@ -44,6 +45,8 @@ class Sweep:
         table = self.table.map(lambda x: str(x) if isinstance(x, tuple | list | dict) else x)
         along = along or next((key for key in self.keys if key not in _REPEATS), self.keys[0])
         score = score or next(name for name in _SCORE_COLUMNS if name in table)
+        for column in (along, score):
+            look_up("column", column, dict.fromkeys(table))
         others = [
             x for x in self._settings if x not in (along, *_REPEATS) and table[x].nunique() > 1
         ]

@@ -125,9 +125,9 @@ def train(
                     saved = step
                 bar.update()
                 if stops:
-                    raise Terminated
-    if told_to_stop.is_set():
-        raise Terminated
+                    raise Terminated(together=True)
+    if hosts.on_any(told_to_stop.is_set()):
+        raise Terminated(together=True)
     return jax.device_get(best)
 
 

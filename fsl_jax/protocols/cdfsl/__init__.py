@@ -53,7 +53,7 @@ def run(config: ConfigDict, inputs: Inputs, folder: Path | None) -> Results:
         key: Subject(each.config, each.model, inputs) for key, each in models.recipes.items()
     }
 
-    with placement.opened(folder, record) as folder:
+    with placement.opened(folder, record, [cell.data_digest for cell in filled]) as folder:
         trained = {key: models.weights(key, folder) for key in models.recipes}
         for key, recipe in models.recipes.items():
             variables = subjects[key].variables(trained[key])

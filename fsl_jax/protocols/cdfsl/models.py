@@ -75,6 +75,6 @@ class Models:
         if config.train.separately == "shots":
             config.train.shots = cell.shape.shots
         if given := config.backbone.weights:
-            own = model_folder(self._inputs.local(given), key)
+            own = model_folder(self._inputs.workdir_of(given), key)
             config.backbone.weights = str(own) if own.is_dir() else given
         return config

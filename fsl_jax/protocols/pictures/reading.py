@@ -1,5 +1,6 @@
 """Finds a user's pictures and embeds them, a block at a time, so that memory stays flat."""
 
+import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -26,6 +27,19 @@ from fsl_jax.protocols.weights import find_weights
 
 MOST_PICTURES, MOST_EXAMPLES = 1_000_000, 5000
 _BLOCK_PIXELS, _LARGEST_BLOCK = 2**22, 1024
+_LINK_LEVELS = 3
+# Pictures that cannot be decoded are to be named, not passed over.
+_SUFFIXES = folders.SUFFIXES | {
+    ".jpe",
+    ".heif",
+    ".jp2",
+    ".jxl",
+    ".dng",
+    ".cr2",
+    ".nef",
+    ".arw",
+    ".dcm",
+}
 
 
 class Block(NamedTuple):
@@ -121,7 +135,7 @@ def joined(blocks: Sequence[Block]) -> Block:
 
 def find_pictures(folder: StrPath, role: str) -> list[str]:
     """At any depth, sorted."""
-    paths = sorted(path for _, path in folders.images_under(_folder(folder, role), links=1))
+    paths = _pictures_under(_folder(folder, role))
     require(paths, f"There is no picture in {folder}. Name a folder of JPEG or PNG files, say.")
     require(
         len(paths) <= MOST_PICTURES,
@@ -133,10 +147,7 @@ def find_pictures(folder: StrPath, role: str) -> list[str]:
 def find_examples(folder: StrPath) -> tuple[dict[str, list[str]], list[str]]:
     """The pictures of each class folder, and a line for whatever else might have been meant."""
     root = _folder(folder, "support")
-    found = {
-        each.name: sorted(path for _, path in folders.images_under(each))
-        for each in folders.subfolders(root)
-    }
+    found = {each.name: _pictures_under(each) for each in folders.subfolders(root)}
     classes = {name: paths for name, paths in found.items() if paths}
     count = sum(map(len, classes.values()))
     require(
@@ -150,7 +161,12 @@ def find_examples(folder: StrPath) -> tuple[dict[str, list[str]], list[str]]:
     ]
 
 
+def _pictures_under(folder: Path) -> list[str]:
+    return sorted(path for _, path in folders.images_under(folder, _LINK_LEVELS, _SUFFIXES))
+
+
 def _folder(given: StrPath, role: str) -> Path:
+    require(isinstance(given, str | os.PathLike), f"The {role} must be the path of one folder.")
     folder = Path(given).expanduser()
     require(folder.is_dir(), f"The {role} must be a folder, and there is no folder {folder}.")
     return folder

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from fsl_jax.data import folders
 from fsl_jax.errors import look_up, require
 from fsl_jax.files import StrPath
 from fsl_jax.keys import purpose_key
@@ -58,6 +59,10 @@ def suggest(
     require(
         len(paths) <= _MOST_POOL,
         f"{pool} has {len(paths):,} pictures, and the limit is {_MOST_POOL:,}. Use some of them.",
+    )
+    require(
+        classes or not support or not any(folders.images_under(Path(support).expanduser())),
+        f"{support} has no class folder with pictures. Sort them into some.",
     )
     most = min(len(paths), MOST_EXAMPLES)
     require(1 <= count <= most, f"The count must lie between 1 and {most:,} for this pool.")
