@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from fsl_jax.errors import UserError
+import filelock
+
+from fsl_jax.errors import UserError, require
 
 StrPath = str | os.PathLike[str]
 
@@ -33,6 +35,18 @@ def atomically(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         _remove(scratch)
+
+
+def locked(folder: Path, holder: str) -> contextlib.AbstractContextManager[object]:
+    """Makes and holds a folder that serves one `holder` at a time. A dead one holds nothing."""
+    require(not folder.is_file(), f"The workdir {folder} is a file. Name a folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise UserError(
+            f"Another {holder} is using {folder}. Wait, or name another --workdir."
+        ) from None
 
 
 def write(path: Path, content: str | bytes) -> None:

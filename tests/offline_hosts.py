@@ -40,7 +40,7 @@ def test_devices_and_hosts_agree(learner, config, cdfsl_data, tmp_path):
         config.train.update(mining="adversarial", candidates=2, probe_episodes=3)
         config.resources.feeder = "stream"
     elif learner == "one large episode":  # Its images are shared, and so is BatchNorm.
-        config.train.update(episodes_per_step=1, ways=12, shots=3, queries=7, validation_shots=2)
+        config.train.update(episodes_per_step=1, ways=12, shots=3, queries=7, validation_ways=3)
     else:
         config.learner.name = learner
     config.learner.maml.update(inner_steps=2, inner_rate=0.01)

@@ -14,6 +14,7 @@ from fsl_jax.backbones.cpu_convolution import Geometry
 WINOGRAD = (9, 9, 10, 16, 24, 3, 1)
 CASES = [
     WINOGRAD,
+    (6, 40, 41, 64, 16, 3, 1),  # In groups of images.
     (3, 5, 6, 4, 5, 3, 1),
     (2, 8, 8, 1, 16, 3, 1),
     (3, 7, 8, 4, 5, 3, 2),

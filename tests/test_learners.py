@@ -13,7 +13,7 @@ from sklearn.metrics import log_loss
 
 from fsl_jax import losses
 from fsl_jax.backbones import Conv4
-from fsl_jax.learners import classifiers
+from fsl_jax.learners import classifiers, tuning
 from fsl_jax.learners.base import Queries, Support
 from fsl_jax.learners.finetune import finetune
 from fsl_jax.learners.maml import anil, maml, meta_sgd, reptile
@@ -21,6 +21,7 @@ from fsl_jax.learners.matching import matching
 from fsl_jax.learners.protonet import protonet
 from fsl_jax.learners.sgd import dampened_sgd
 from fsl_jax.learners.tuning import minibatches
+from tests import toy_data
 
 KEY, RANDOM = jax.random.key(0), np.random.default_rng(0)
 LABELS = np.array([0, 0, 0, 1, 2, 2])
@@ -160,3 +161,16 @@ def test_masked_cross_entropy_matches_scikit_learn():
     assert losses.cross_entropy(log_softmax(logits, axis=1), LABELS, mask) == pytest.approx(
         expected
     )
+
+
+def test_skipping_the_padding_of_a_short_batch_changes_nothing(monkeypatch):
+    images = toy_data.image_set([3] * 3).images / np.float32(255)
+    support, key = Support(images, np.arange(9) // 3, np.ones(9, bool), 3), jax.random.key(0)
+    tuned = []
+    for threshold in (0, 1):
+        monkeypatch.setattr(tuning, "_WORTH_SKIPPING", threshold)
+        learner = finetune(Conv4(4), epochs=2)
+        variables = jax.jit(learner.init, static_argnums=2)(key, images, 3)
+        tuned.append(jax.jit(learner.adapt)(variables, support, key)[0])
+    for skipped, padded in zip(*map(jax.tree.leaves, tuned), strict=True):
+        np.testing.assert_allclose(skipped, padded, atol=1e-4)

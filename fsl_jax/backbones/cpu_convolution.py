@@ -8,6 +8,7 @@ Images are [n, height, width, channels] and kernels [size, size, inputs, outputs
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from jax import Array, lax
 from fsl_jax.backbones.fusion import unfused
 
 _TILE = 4  # Outputs along the side of a Winograd tile, which reads `_TILE + 2` inputs.
+_GROUP_BYTES, _NARROW = 2**20, 96
 
 
 class Geometry(NamedTuple):
@@ -42,8 +44,12 @@ class Geometry(NamedTuple):
 
 def forward(images: Array, kernel: Array, geometry: Geometry) -> Array:
     if _winograd_pays(images, kernel.shape[2:], geometry):
-        products = _input_tiles(images) @ _transform(_KERNEL, lax.collapse(kernel, 0, 2))
-        return _untile(_transform(_OUTPUT, products), geometry)
+        transformed = _transform(_KERNEL, lax.collapse(kernel, 0, 2))
+
+        def convolve_group(group: Array) -> Array:
+            return _untile(_transform(_OUTPUT, _input_tiles(group) @ transformed), geometry)
+
+        return lax.collapse(_over_groups(convolve_group, kernel.shape[3], images), 0, 2)
     outputs = patches(images, geometry) @ lax.collapse(kernel, 0, 3)
     return outputs.reshape(len(images), *geometry.output, -1)
 
@@ -63,7 +69,10 @@ def kernel_gradient(images: Array, cotangent: Array, geometry: Geometry) -> Arra
     if _winograd_pays(images, (inputs, outputs), geometry):
         # Images and cotangent swap roles, which mirrors the kernel, so that XLA can share the
         # cotangent's tiles with `image_gradient`.
-        products = _transform(_OUTPUT.T, _transposed(_tile(images))) @ _input_tiles(cotangent)
+        def multiply(images: Array, cotangent: Array) -> Array:
+            return _transform(_OUTPUT.T, _transposed(_tile(images))) @ _input_tiles(cotangent)
+
+        products = _over_groups(multiply, outputs, images, cotangent).sum(0)
         return _transform(_KERNEL.T, products).reshape(3, 3, inputs, outputs)[::-1, ::-1]
     rows = patches(images, geometry)
     # The left operand has to be transposed, so it is the narrower one.
@@ -97,6 +106,20 @@ def _winograd_pays(images: Array, channels: tuple[int, ...], geometry: Geometry)
     tiles = len(images) * (geometry.height // _TILE) * (geometry.width // _TILE)
     dense_3x3 = (geometry.size, geometry.stride) == (3, 1)
     return dense_3x3 and min(channels) >= 16 and tiles >= 32 and images.itemsize >= 4
+
+
+def _over_groups(function: Callable[..., Array], outputs: int, *arrays: Array) -> Array:
+    """Stacks `function` of equal groups of images, whose tiles stay in the cache between passes.
+
+    A wide kernel would not stay there beside them, and then all the images are one group.
+    """
+    count, inputs = len(arrays[0]), arrays[0].shape[-1]
+    wanted = max(_GROUP_BYTES * count // arrays[0].nbytes, 1)
+    size = min((x for x in range(1, count + 1) if not count % x), key=lambda x: abs(x - wanted))
+    if size == count or 2 * size < wanted or inputs * outputs > _NARROW**2:
+        return function(*arrays)[None]
+    groups = [array.reshape(-1, size, *array.shape[1:]) for array in arrays]
+    return lax.map(lambda each: function(*each), groups)
 
 
 def _winograd_matrices() -> list[np.ndarray]:

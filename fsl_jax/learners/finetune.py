@@ -109,7 +109,8 @@ def finetune(
             }
             width = tuner.feature_count(variables["backbone"], support.inputs)
             start = tuner.start(variables["backbone"], init_head(head_key, width, support.ways))
-            return tuner.descend(start, loss, rows, mask, drawn)
+            epoch = 0 if tune == "frozen" else len(support.mask)
+            return tuner.descend(start, loss, rows, mask, drawn, epoch=epoch)
 
         def adapt(
             variables: Variables, support: Support, key: Array, unlabeled: Queries | None = None

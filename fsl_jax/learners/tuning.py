@@ -19,6 +19,7 @@ from fsl_jax.losses import cross_entropy
 
 # The backbone's method that is frozen, and the one that is tuned.
 PARTS = {"frozen": ("__call__", None), "last_block": ("trunk", "top"), "whole": (None, "__call__")}
+_WORTH_SKIPPING = 0.08
 
 
 class Tuned(NamedTuple):
@@ -70,11 +71,19 @@ class Tuner:
         return Tuned(params, statistics, self.optimizer.init(params))
 
     def descend(
-        self, start: Tuned, loss: Callable[..., Tree], rows: Tree, mask: Array, *more: Tree
+        self,
+        start: Tuned,
+        loss: Callable[..., Tree],
+        rows: Tree,
+        mask: Array,
+        *more: Tree,
+        epoch: int = 0,
     ) -> Tuned:
         """Takes a step for each row of the last arguments, whose leaves are [steps, ...].
 
         `loss(params, statistics, rows, mask, *more)` gives its value and the new statistics.
+        If all leaves are [steps, batch] and an `epoch` has so many rows, no work is spent on the
+        padding of its short last batch.
         """
 
         def step(state: Tuned, batch: Tree) -> tuple[Tuned, None]:
@@ -87,7 +96,17 @@ class Tuner:
                 params, statistics, optax.tree.where(is_real, moved, state.optimizer)
             ), None
 
-        return lax.scan(step, start, (rows, mask, *more))[0]
+        full, rest = divmod(epoch, mask.shape[1])
+        # A step of another size is compiled too, which pays only if it saves enough.
+        if not (full and rest and mask.shape[1] - rest >= _WORTH_SKIPPING * epoch):
+            return lax.scan(step, start, (rows, mask, *more))[0]
+
+        def run_epoch(state: Tuned, batches: Tree) -> tuple[Tuned, None]:
+            state = lax.scan(step, state, jax.tree.map(lambda x: x[:full], batches))[0]
+            return step(state, jax.tree.map(lambda x: x[full, :rest], batches))
+
+        epochs = jax.tree.map(lambda x: x.reshape(-1, full + 1, x.shape[1]), (rows, mask, *more))
+        return lax.scan(run_epoch, start, epochs)[0]
 
     def fit(
         self,

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 from ml_collections import ConfigDict
 
@@ -18,7 +17,7 @@ from fsl_jax import files, hosts, protocols, remote
 from fsl_jax.config.defaults import flatten
 from fsl_jax.config.identity import in_use
 from fsl_jax.config.loading import assign, completed, load_config, override
-from fsl_jax.errors import UserError, require
+from fsl_jax.errors import require
 from fsl_jax.files import StrPath
 from fsl_jax.protocols.inputs import Inputs
 from fsl_jax.reports.sweep import Sweep
@@ -60,14 +59,7 @@ def sweep(
     for inputs in prepared:
         protocols.require_buildable(inputs)
     require(not hosts.are_several(), "A sweep runs on one host. Give each a part of the grid.")
-    place.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(place / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(
-            f"Another sweep is using {place}. Wait, or name another --workdir."
-        ) from None
-    with lock:
+    with files.locked(place, "sweep"):
         log, rows = files.Log(place / "finished.jsonl"), []
         finished = {record["key"]: record for record in log.kept}
         for number, ((point, _), inputs) in enumerate(zip(points, prepared, strict=True), 1):
@@ -119,7 +111,7 @@ def _code_digest(config: ConfigDict) -> str:
 
 def _key(inputs: Inputs) -> str:
     """Of the settings, and of the user's code and arrays."""
-    settings = in_use(inputs.config) | {"resources": None}
+    settings: dict[str, Any] = in_use(inputs.config) | {"resources": None}
     described = settings, str(inputs.data_dir), _code_digest(inputs.config)
     digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
     for leaf in jax.tree.leaves(inputs.arrays):

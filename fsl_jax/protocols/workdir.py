@@ -8,7 +8,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 
 import fsl_jax
@@ -53,16 +52,8 @@ def make_record(settings: Mapping[str, Any], training: Mapping[str, Any]) -> dic
 
 @contextlib.contextmanager
 def claim(workdir: Path, record: Mapping[str, Any]) -> Iterator[None]:
-    """Holds the workdir, which must be new or have the same training. A dead run holds nothing."""
-    require(not workdir.is_file(), f"The workdir {workdir} is a file. Name a folder.")
-    workdir.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(workdir / ".lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise UserError(
-            f"Another run is using {workdir}. Wait, or name another --workdir."
-        ) from None
-    with lock:
+    """Holds the workdir, which must be new or have the same training."""
+    with files.locked(workdir, "run"):
         stored = _stored_training(workdir)
         if stored is not None and _holds_work(workdir):
             _require_same(workdir, stored, record["training"])
