@@ -5,6 +5,7 @@ import math
 import os
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
@@ -23,6 +24,7 @@ from fsl_jax.progress import progress_bar
 
 _VERSION = 2  # Raise it when decoding changes.
 _TASK_SIZE, _TASKS_AT_ONCE, _ROWS_A_COMMIT = 64, 32, 1024
+_QUICK_SECONDS = 3e-4  # For an image.
 
 
 def cached(name: str, split: str, source: Source, decoding: Decoding, cache_dir: Path) -> ImageSet:
@@ -131,13 +133,25 @@ def _decoded(
     pictures: Iterable[Picture], count: int, decoding: Decoding, label: str
 ) -> Iterator[np.ndarray]:
     """Batches of pixels in order, with only a few tasks in flight so that memory stays flat."""
+
+    def decode(task: list[Picture]) -> np.ndarray:
+        return np.stack([decoding(each) for each in task])
+
     waiting = iter(pictures)
     tasks = iter(lambda: list(islice(waiting, _TASK_SIZE)), [])
-    with ThreadPoolExecutor() as pool, progress_bar(f"Decoding {label}", count, "image") as bar:
-        while group := list(islice(tasks, _TASKS_AT_ONCE)):
-            for pixels in pool.map(lambda task: np.stack([decoding(each) for each in task]), group):
-                yield pixels
-                bar.update(len(pixels))
+    threads = 1
+    with progress_bar(f"Decoding {label}", count, "image") as bar:
+        while group := list(islice(tasks, _TASKS_AT_ONCE if bar.n else 2)):
+            start = time.process_time()
+            with ThreadPoolExecutor(threads) as pool:
+                batches = list(pool.map(decode, group))
+            done = sum(map(len, batches))
+            # Threads slow small images down, whose time is Python's and not the codec's.
+            threads = (
+                1 if time.process_time() - start < _QUICK_SECONDS * done else os.cpu_count() or 1
+            )
+            yield from batches
+            bar.update(done)
 
 
 def _hash(value: object) -> "hashlib._Hash":

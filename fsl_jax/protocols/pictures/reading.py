@@ -94,7 +94,10 @@ class Reader:
         self.skipped: list[str] = []
 
     def blocks(self, paths: Sequence[str], label: str) -> Iterator[Block]:
-        with ThreadPoolExecutor(4) as pool, progress_bar(label, len(paths), "picture") as bar:
+        with (
+            ThreadPoolExecutor(os.cpu_count()) as pool,
+            progress_bar(label, len(paths), "picture") as bar,
+        ):
             for start in range(0, len(paths), self.block_size):
                 chosen = paths[start : start + self.block_size]
                 decoded = dict(zip(chosen, pool.map(self._decode, chosen), strict=True))
