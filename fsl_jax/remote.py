@@ -38,6 +38,7 @@ def path(place: StrPath) -> Any:
     import fsspec
     from etils import epath
 
+    epath.gpath._is_tf_installed.cache_clear()  # Orbax may have made it decide already.
     # A remembered listing would hide another run's lease.
     fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     return epath.Path(str(place))

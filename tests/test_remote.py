@@ -36,7 +36,9 @@ def store(monkeypatch):
     fsspec.register_implementation("gcs", Bucket, clobber=True)
     monkeypatch.setattr(remote, "_BEAT_SECONDS", 0.2)
     Bucket.store.clear()
-    return remote.path("gs://bucket")
+    bucket = remote.path("gs://bucket")
+    assert isinstance(bucket._backend.fs(bucket), Bucket)  # Before anything could reach a network.
+    return bucket
 
 
 def test_a_run_reads_writes_and_resumes_there(store, config, toy_folder, tmp_path, monkeypatch):
