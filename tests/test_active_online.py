@@ -195,7 +195,7 @@ def test_bad_settings_touch_nothing(experiment, flag, message, data_dir, tmp_pat
         ("x", idx_bytes(IMAGES[:9])[:-1], "truncated"),
         ("x.gz", gzip.compress(idx_bytes(IMAGES[:9]))[:-20], "truncated"),
         ("x", b"\0\0\x08", "truncated"),
-        ("x", b"<html>Please sign in</html>", "not an IDX file"),
+        ("x", b"Please sign in to go on", "not an IDX file"),
         ("x", struct.pack(">4I", 0x803, 2**31, 28, 28), "the limit is 2"),
     ],
     ids=range(5),

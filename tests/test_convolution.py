@@ -46,7 +46,7 @@ def assert_close(actual, expected):
 
 
 def test_the_cases_reach_winograd():
-    assert cpu_convolution._winograd_pays(9, (16, 24), Geometry(9, 10, 3, 1))
+    assert cpu_convolution._winograd_pays(operands(WINOGRAD)[0], (16, 24), Geometry(9, 10, 3, 1))
 
 
 @pytest.mark.parametrize("case", CASES)
