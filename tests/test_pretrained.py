@@ -128,7 +128,7 @@ def test_the_fast_experiment_runs(folder, cdfsl_data, tmp_path):
     config.backbone.weights, config.data.image_size = f"{folder}+{second}", 16
     config.eval.update(shots=(3,), queries=4, episodes=4, datasets=("eurosat",))
     (row,) = fsl_jax.run(config, tmp_path / "run", data_dir=cdfsl_data).rows
-    assert row["transductive"] and row["accuracy"] > 0.6 and "outside" in row["reason"]
+    assert row["transductive"] and row["accuracy"] > 0.7 and "outside" in row["reason"]
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ _SOFTNESS, _QUERY_WEIGHT = 6.0, 0.3  # Of the queries' soft labels.
 _PRIOR_SHARE = (
     0.6  # Of the classes' estimated frequencies. All of it lets one class swallow others.
 )
-_SHARPNESS, _SHARPNESS_SPREAD = 7.0, 0.4  # A log-normal prior on the scale of the logits.
+_SHARPNESS, _SHARPNESS_SPREAD = 8.0, 0.4  # A log-normal prior on the scale of the logits.
 
 Stages = tuple[Array, ...]
 
@@ -165,8 +165,7 @@ def _self_taught(
 def _sharpness(scores: Array, support: Support) -> Array:
     """Its mean, given how well each image's held-out `scores` predict its label."""
     deviations = np.linspace(-4, 4, 17, dtype=np.float32)
-    usual = _SHARPNESS * (1 + support.ways / support.mask.sum())  # Few shots give faint scores.
-    candidates = usual * np.exp(_SHARPNESS_SPREAD * deviations)
+    candidates = _SHARPNESS * np.exp(_SHARPNESS_SPREAD * deviations)
     labels = support.one_hot * (support.one_hot.sum(0) > 1)  # A lone image cannot be held out.
     fits = (jax.nn.log_softmax(candidates[:, None, None] * scores) * labels).sum((1, 2))
     return (jax.nn.softmax(fits - deviations**2 / 2) * candidates).sum()
